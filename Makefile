@@ -1,0 +1,30 @@
+# Each target sets up what it needs in .venv. To use an environment of your own: make test PYTHON=python
+VENV ?= .venv
+PYTHON ?= $(VENV)/bin/python
+SETUP := $(if $(filter $(VENV)/bin/python,$(PYTHON)),$(VENV)/.installed)
+PYTEST = $(PYTHON) -m pytest -q -n 2 --dist worksteal
+
+.PHONY: demo test test-slow lint
+
+demo: $(SETUP)
+	$(PYTHON) -m examples.demo
+
+test: $(SETUP)
+	$(PYTEST) -m "not compiler and not slow"
+	$(PYTEST) -m "compiler and not slow"
+
+test-slow: $(SETUP)
+	$(PYTEST) -m "slow and not compiler"
+	$(PYTEST) -m "compiler and slow"
+
+lint: $(SETUP)
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+
+$(VENV)/.installed: pyproject.toml
+	python3 -m venv $(VENV)
+	$(PYTHON) -m pip install -q ".[test,lint]" $(PINS)
+	$(PYTHON) -c "import triton" 2>/dev/null || $(PYTHON) -m pip install -q ".[triton]"
+	$(PYTHON) -m pip uninstall -q -y phi-triton
+	touch $@
