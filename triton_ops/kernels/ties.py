@@ -1,0 +1,141 @@
+"""The gradient of an extremum: shared equally among the elements that tie for it.
+
+A tile's rows are slices, and its columns run along them. `rule` is a `plans.ties.Rule`. Each tensor comes with
+its `(walk, access)`.
+"""
+
+import triton
+import triton.language as tl
+
+from triton_ops.kernels.indexing import locate
+from triton_ops.kernels.numerics import decode, encode, quotient
+from triton_ops.kernels.tiles import load_tile, store_tile
+
+
+@triton.jit
+def _slice_values(base: tl.tensor, tensor: tl.tuple, rows: tl.tuple, rule: tl.tuple) -> tl.tensor:
+    return decode(load_tile(base, tensor[0], tensor[1], rows, (0, 1), 0), rule.dtype)
+
+
+@triton.jit
+def _matches(value: tl.tensor, extremum: tl.tensor, rule: tl.tuple) -> tl.tensor:
+    if rule.absolute:
+        value = tl.abs(value)
+    found = value == extremum
+    if rule.nan_equal:
+        found = found | ((value != value) & (extremum != extremum))
+    return found
+
+
+@triton.jit
+def _scan(
+    x: tl.tensor, source: tl.tuple, extremum: tl.tensor, rows: tl.tuple, columns: tl.tuple, rule: tl.tuple,
+    tile: tl.tuple,
+) -> tl.tuple:  # fmt: skip
+    """Count each row's ties. Bit `t` of the other results says which lanes tied, and were negative, on trip `t`."""
+    ties = tl.full((tile.rows, tile.columns), 0, tl.int32)
+    tied = ties
+    negative = ties
+    bit = tl.full((), 1, tl.int32)
+    padded = columns[0] - columns[1]
+    first = columns[0]
+    while first < columns[1]:
+        span = (first, tl.minimum(first + tile.step, columns[1]))
+        value = decode(load_tile(x, source[0], source[1], rows, span, 0), rule.dtype)
+        found = _matches(value, extremum, rule)
+        ties += found.to(tl.int32)
+        tied |= tl.where(found, bit, 0)
+        if rule.absolute:
+            negative |= tl.where(value < 0, bit, 0)
+        bit <<= 1
+        first += tile.step
+        padded += tile.columns
+    # Padding lanes hold zeros. Taking them out here spares the loop a mask.
+    return tl.sum(ties.to(padded.dtype), 1, keep_dims=True) - tl.where(extremum == 0, padded, 0), tied, negative
+
+
+@triton.jit
+def _shares(gradient: tl.tensor, count: tl.tensor, extremum: tl.tensor, rule: tl.tuple) -> tl.tuple:
+    """`gradient * mask / count` as words: for a tie, for a negative tie of an absolute value, and for the rest."""
+    if gradient.dtype.is_floating():
+        share = quotient(gradient, count)
+        if rule.absolute:
+            share *= (extremum != 0).to(share.dtype)
+        # NaN when the gradient is not finite or nothing ties, as in the formula.
+        rest = share * 0
+    else:
+        share = gradient // tl.maximum(count, 1)
+        rest = share * 0
+    return encode(share, rule.dtype), encode(share * -1, rule.dtype), encode(rest, rule.dtype)
+
+
+@triton.jit
+def count_ties(
+    x: tl.tensor,
+    out: tl.tensor,
+    counts: tl.tensor,
+    grid: tl.tuple,
+    x_tensor: tl.tuple,
+    out_tensor: tl.tuple,
+    counts_tensor: tl.tuple,
+    rule: tl.tuple,
+    tile: tl.tuple,
+) -> None:
+    """Count the ties in a span of columns, into column `split` of `counts`."""
+    rows, columns, split = locate(tl.program_id(0), grid)
+    extremum = _slice_values(out, out_tensor, rows, rule)
+    count, _tied, _negative = _scan(x, x_tensor, extremum, rows, columns, rule, tile)
+    store_tile(counts, counts_tensor[0], counts_tensor[1], rows, (split, split + 1), count.to(counts.dtype.element_ty))
+
+
+@triton.jit
+def tie_gradient(
+    x: tl.tensor,
+    out: tl.tensor,
+    out_grad: tl.tensor,
+    counts: tl.tensor,
+    x_grad: tl.tensor,
+    grid: tl.tuple,
+    x_tensor: tl.tuple,
+    out_tensor: tl.tuple,
+    out_grad_tensor: tl.tuple,
+    counts_tensor: tl.tuple,
+    x_grad_tensor: tl.tuple,
+    count_parts: tl.tensor,
+    rule: tl.tuple,
+    tile: tl.tuple,
+) -> None:
+    """Write the gradient of a span of columns, reading x once.
+
+    A slice's ties are the sum of its `count_parts` entries in `counts`. Without `counts`, the span is the whole
+    slice, of at most 32 trips, and one bit per element remembers the ties between counting and writing.
+    """
+    rows, columns, _split = locate(tl.program_id(0), grid)
+    extremum = _slice_values(out, out_tensor, rows, rule)
+    gradient = _slice_values(out_grad, out_grad_tensor, rows, rule)
+    if counts is None:
+        count, tied, negative = _scan(x, x_tensor, extremum, rows, columns, rule, tile)
+    else:
+        parts = tl.full((tile.rows, counts_tensor[1].slow), 0, count_parts.dtype)
+        part = count_parts * 0
+        while part < count_parts:
+            parts += load_tile(counts, counts_tensor[0], counts_tensor[1], rows, (part, count_parts), 0).to(parts.dtype)
+            part += counts_tensor[1].slow
+        count = tl.sum(parts, 1, keep_dims=True)
+    share, negative_share, rest = _shares(gradient, count, extremum, rule)
+
+    bit = tl.full((), 1, tl.int32)
+    first = columns[0]
+    while first < columns[1]:
+        span = (first, tl.minimum(first + tile.step, columns[1]))
+        if counts is None:
+            found = (tied & bit) != 0
+            below_zero = (negative & bit) != 0
+        else:
+            value = decode(load_tile(x, x_tensor[0], x_tensor[1], rows, span, None), rule.dtype)
+            found = _matches(value, extremum, rule)
+            below_zero = value < 0
+        signed_share = tl.where(below_zero, negative_share, share) if rule.absolute else share
+        store_tile(x_grad, x_grad_tensor[0], x_grad_tensor[1], rows, span, tl.where(found, signed_share, rest))
+        bit <<= 1
+        first += tile.step

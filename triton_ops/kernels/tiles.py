@@ -1,0 +1,105 @@
+"""Loading and storing a [rows, columns] tile of any strided tensor. Every kernel reaches memory through here.
+
+A tensor is described by a `walk`, (origin, slow axes, fast axes), and a compile-time `access`: see
+`plans.tiling.Access`. `rows`, `columns`, `slow` and `fast` are `(first, end)` index ranges.
+"""
+
+import triton
+import triton.language as tl
+
+from triton_ops.kernels.indexing import offsets
+from triton_ops.kernels.shuffle import reverse_vectors, unzip, zip_columns
+
+
+@triton.jit
+def _vector_starts(
+    walk: tl.tuple, access: tl.tuple, slow: tl.tuple, fast: tl.tuple, SLOW_STEP: tl.constexpr, FAST_STEP: tl.constexpr
+) -> tl.tuple:
+    slow_index = slow[0] + tl.arange(0, access.slow // SLOW_STEP) * SLOW_STEP
+    fast_index = fast[0] + tl.arange(0, access.fast // FAST_STEP) * FAST_STEP
+    slow_offset = walk[0] + offsets(slow_index, walk[1], access.wrap)
+    starts = slow_offset[:, None] + offsets(fast_index, walk[2], access.wrap)[None, :]
+    if access.vector > 1:
+        # The planner has proved this on the host.
+        starts = tl.multiple_of(starts, (access.vector, access.vector))
+    return starts[:, :, None], ((slow_index < slow[1])[:, None] & (fast_index < fast[1])[None, :])[:, :, None]
+
+
+@triton.jit
+def _load(
+    base: tl.tensor, walk: tl.tuple, access: tl.tuple, slow: tl.tuple, fast: tl.tuple, PADDING: tl.constexpr
+) -> tl.tensor:
+    VECTOR: tl.constexpr = access.vector
+    lanes = tl.arange(0, VECTOR)[None, None, :]
+    if access.packed == 0:
+        starts, mask = _vector_starts(walk, access, slow, fast, 1, VECTOR)
+        tile = tl.load(base + starts + lanes, mask, PADDING)
+        if access.reverse:
+            tile = reverse_vectors(tile)
+    elif access.packed == access.fast:
+        starts, mask = _vector_starts(walk, access, slow, fast, VECTOR // access.fast, access.fast)
+        tile = tl.load(base + starts + lanes, mask, PADDING)
+    else:
+        # VECTOR records of `packed` words fill `packed` vectors. One thread reads them and pads each record.
+        GROUPS: tl.constexpr = access.slow // VECTOR
+        starts, mask = _vector_starts(walk, access, slow, fast, VECTOR, access.fast)
+        words = ()
+        for vector in tl.static_range(access.packed):
+            loaded = tl.load(base + starts + (vector * VECTOR + lanes), mask, PADDING)
+            words = words + unzip(tl.reshape(loaded, (GROUPS, VECTOR)))
+        filler = tl.full((GROUPS, 1), 0 if PADDING is None else PADDING, base.dtype.element_ty)
+        padded = ()
+        for record in tl.static_range(VECTOR):
+            for word in tl.static_range(access.fast):
+                padded = padded + (words[record * access.packed + word] if word < access.packed else filler,)
+        tile = zip_columns(padded)
+    return tl.reshape(tile, (access.slow, access.fast))
+
+
+@triton.jit
+def _store(base: tl.tensor, walk: tl.tuple, access: tl.tuple, slow: tl.tuple, fast: tl.tuple, tile: tl.tensor) -> None:
+    VECTOR: tl.constexpr = access.vector
+    lanes = tl.arange(0, VECTOR)[None, None, :]
+    if access.packed == 0:
+        starts, mask = _vector_starts(walk, access, slow, fast, 1, VECTOR)
+    elif access.packed == access.fast:
+        starts, mask = _vector_starts(walk, access, slow, fast, VECTOR // access.fast, access.fast)
+    else:
+        # Close the gaps between records. The padding gathers into whole vectors, which are masked.
+        starts, mask = _vector_starts(walk, access, slow, fast, VECTOR, access.fast)
+        words = unzip(tl.reshape(tile, (access.slow // VECTOR, VECTOR * access.fast)))
+        dense = ()
+        for record in tl.static_range(VECTOR):
+            for word in tl.static_range(access.packed):
+                dense = dense + (words[record * access.fast + word],)
+        for _padding in tl.static_range(len(words) - len(dense)):
+            dense = dense + (words[0],)
+        tile = zip_columns(dense)
+        vectors = tl.arange(0, access.fast)[None, :, None]
+        starts = starts + vectors * VECTOR
+        mask = mask & (vectors < access.packed)
+    pointers = base + starts + lanes
+    tl.store(pointers, tl.reshape(tile, pointers.shape), mask)
+
+
+@triton.jit
+def load_tile(
+    base: tl.tensor, walk: tl.tuple, access: tl.tuple, rows: tl.tuple, columns: tl.tuple, PADDING: tl.constexpr
+) -> tl.tensor:
+    """Lanes outside the ranges hold PADDING, or anything if that is None."""
+    if access.transposed:
+        tile = tl.trans(_load(base, walk, access, columns, rows, PADDING))
+    else:
+        tile = _load(base, walk, access, rows, columns, PADDING)
+    return tile
+
+
+@triton.jit
+def store_tile(
+    base: tl.tensor, walk: tl.tuple, access: tl.tuple, rows: tl.tuple, columns: tl.tuple, tile: tl.tensor
+) -> None:
+    """A tile of one row or one column is repeated to fill the block."""
+    if access.transposed:
+        _store(base, walk, access, columns, rows, tl.broadcast_to(tl.trans(tile), (access.slow, access.fast)))
+    else:
+        _store(base, walk, access, rows, columns, tl.broadcast_to(tile, (access.slow, access.fast)))

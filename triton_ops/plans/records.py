@@ -1,0 +1,99 @@
+"""What a planner hands to the runtime."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+# CUDA and HIP both guarantee this much, less two pointers that Triton adds.
+PARAMETER_LIMIT_BYTES = 4096 - 16
+
+
+class Hardware(NamedTuple):
+    """The facts about a GPU that shape a plan."""
+
+    target: str
+    multiprocessors: int
+    warp_size: int
+
+
+class Config(NamedTuple):
+    """One autotuning candidate. Every planner makes a correct plan from every valid config."""
+
+    block_bytes: int  # of one tile; planners lower it where registers would run out
+    num_warps: int
+    packed: bool = True  # move records of 2 to 7 words in whole vectors, and regroup them in the program
+
+
+@dataclass(frozen=True)
+class Const:
+    """An argument that is compiled into the kernel. Plain integers never are, whatever their value."""
+
+    value: int | str | None
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """The address of a call's tensor, as a pointer to integer words. Scratch buffers follow the call's tensors."""
+
+    operand: int
+    word_bytes: int
+    alignment: int  # what the compiler may assume, in bytes
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Apply `function` throughout nested tuples, keeping named tuples named."""
+    if not isinstance(tree, tuple):
+        return function(tree)
+    items = [map_leaves(function, item) for item in tree]
+    return type(tree)(*items) if hasattr(tree, "_fields") else tuple(items)
+
+
+def leaves(tree: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
+    if isinstance(tree, tuple):
+        for position, item in enumerate(tree):
+            yield from leaves(item, (*path, position))
+    else:
+        yield path, tree
+
+
+def constant(tree: Any) -> Any:
+    return map_leaves(Const, tree)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One kernel launch. Its arguments are `pointers` and then `scalars`, nested tuples both."""
+
+    kernel: str
+    programs: int
+    num_warps: int
+    index_bits: int  # the width of every integer argument
+    pointers: tuple[Pointer | tuple[Pointer, ...] | None, ...]
+    scalars: tuple[Any, ...]
+    tile: tuple[int, int]
+    bytes_read: int  # a stride-0 axis counts once
+    bytes_written: int
+
+    @property
+    def parameter_bytes(self) -> int:
+        pointers = sum(leaf is not None for _, leaf in leaves(self.pointers))
+        integers = sum(isinstance(leaf, int) for _, leaf in leaves(self.scalars))
+        return 8 * pointers + integers * self.index_bits // 8
+
+
+class Schedule(NamedTuple):
+    launches: tuple[Launch, ...]
+    scratch_bytes: tuple[int, ...] = ()
+
+
+class Plan(NamedTuple):
+    """A call whose block sizes are still open."""
+
+    family: str  # names its candidates and its default config
+    variant: str  # calls of one family, variant and size share a tuning result
+    size_bytes: int
+    schedule: Callable[[Config, Hardware], Schedule]
+
+    @property
+    def bucket(self) -> str:
+        return f"{self.family}/{self.variant}/2^{self.size_bytes.bit_length() - 1}"

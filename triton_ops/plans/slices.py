@@ -1,0 +1,118 @@
+"""Tiling a tensor by its slices, for reductions and the tie gradient: rows are kept axes, columns reduced ones."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from triton_ops.layout import VECTOR_BYTES, Layout, Track, by_stride, ceil_div, make_track, next_power_of_two
+from triton_ops.plans.records import Config, Hardware
+from triton_ops.plans.tiling import (
+    UNALIGNED_RUN_BYTES,
+    Edge,
+    Grid,
+    Operand,
+    count,
+    size_class,
+    thread_count,
+    tile_words,
+)
+
+# Every lane keeps an accumulator, and sometimes a count beside it.
+_MOST_LANES = 32
+# Fewer programs per multiprocessor than the first leave it idle; splitting aims for the second.
+_ENOUGH_PROGRAMS, _WANTED_PROGRAMS = 4, 8
+# A second launch costs more than this many trips of a loop.
+_CHEAP_TRIPS = 8
+
+
+class Tile(NamedTuple):
+    """The compile-time shape of a slice kernel's loop."""
+
+    rows: int
+    columns: int
+    step: int
+
+
+def slice_strides(shape: Sequence[int], axes: Sequence[int], layout: Layout) -> Track:
+    """A tensor with one value per slice, with or without the reduced axes, as a track over x's shape."""
+    kept = iter(layout.strides)
+    if len(layout.shape) == len(shape):
+        kept = iter(stride for axis, stride in enumerate(layout.strides) if axis not in axes)
+    return make_track(shape, [0 if axis in axes else next(kept) for axis in range(len(shape))])
+
+
+class Slices:
+    """The order in which a program visits x: both edges follow x's memory, after the `innermost` axis if given."""
+
+    def __init__(
+        self, track: Track, axes: Sequence[int], word_bytes: int, alignment: int, innermost: int | None = None
+    ) -> None:
+        order = sorted(by_stride(track), key=lambda axis: axis != innermost)
+        outermost_first = [axis for axis in range(len(track)) if axis not in order] + order[::-1]
+        self.kept = [axis for axis in outermost_first if axis not in axes]
+        self.reduced = [axis for axis in outermost_first if axis in axes]
+        self.row_count = count([track[axis] for axis in self.kept])
+        self.length = count([track[axis] for axis in self.reduced])
+        self.x = self.operand(track, word_bytes, alignment)
+
+    def edges_of(self, track: Track) -> tuple[Track, Track]:
+        return tuple(track[axis] for axis in self.kept), tuple(track[axis] for axis in self.reduced)
+
+    def operand(self, track: Track, word_bytes: int, alignment: int) -> Operand:
+        """A tensor of x's shape."""
+        rows, columns = self.edges_of(track)
+        order = by_stride(track)
+        return Operand.fold([rows], [columns], word_bytes, alignment, bool(order) and order[0] in self.kept)
+
+    def per_slice(self, track: Track, word_bytes: int, alignment: int) -> Operand:
+        """A tensor with one value for each slice."""
+        return Operand.fold([self.edges_of(track)[0]], [()], word_bytes, alignment, True)
+
+    def per_split(self, splits: int, word_bytes: int) -> Operand:
+        """A scratch buffer of [splits, slices]."""
+        rows, columns = make_track([self.row_count], [1]), make_track([splits], [self.row_count])
+        return Operand.fold([rows], [columns], word_bytes, word_bytes, True)
+
+    @property
+    def variant(self) -> str:
+        direction = "columns" if self.x.transposed else "rows"
+        return f"{direction}-w{self.x.word_bytes}-v{self.x.vector}-e{size_class(self.length)}"
+
+    def edges(self, config: Config, hardware: Hardware) -> tuple[Edge, Edge]:
+        """Few shapes are in use, because each is a binary. The loop makes any of them right for any length."""
+        x, threads = self.x, thread_count(config, hardware)
+        words = tile_words(config, hardware, x.word_bytes, _MOST_LANES * 4 // max(x.word_bytes, 4))
+        if config.packed and x.record:
+            record = Edge.of(x.record)
+            other = Edge.of(max(words // record.block, threads * VECTOR_BYTES // x.word_bytes))
+            if other.block * record.block <= 2 * _MOST_LANES * threads:
+                return (record, other) if x.transposed else (other, record)
+        if x.transposed:
+            rows = min(UNALIGNED_RUN_BYTES // x.word_bytes, words)
+            if self.length * 2 <= words // rows:
+                rows = words // next_power_of_two(self.length)
+            elif self.row_count * 2 <= rows:
+                rows = next_power_of_two(self.row_count)
+            return Edge.of(rows), Edge.of(words // rows)
+
+        vectors = self.length // x.vector
+        choices = (32, 8, 2) if x.vector * x.word_bytes == VECTOR_BYTES else (128, 16)
+        lanes = next((lanes for lanes in choices if vectors == lanes or vectors >= 2 * lanes), 1)
+        columns = min(lanes * x.vector, words)
+        if self.length >= words and not fills(ceil_div(self.row_count, words // columns), hardware):
+            columns = words
+        return Edge.of(words // columns), Edge.of(columns)
+
+    def grid(self, rows: Edge, columns: Edge, splits: int = 1) -> Grid:
+        trips = ceil_div(ceil_div(self.length, columns.step), splits)
+        return Grid(self.row_count, rows.step, self.length, trips * columns.step)
+
+    def wanted_splits(self, rows: Edge, columns: Edge, hardware: Hardware) -> int:
+        """Among how many programs to share each slice, so that they fill the GPU."""
+        tiles, trips = ceil_div(self.row_count, rows.step), ceil_div(self.length, columns.step)
+        if fills(tiles, hardware) or trips <= _CHEAP_TRIPS:
+            return 1
+        return min(_WANTED_PROGRAMS * hardware.multiprocessors // tiles, trips // 2)
+
+
+def fills(programs: int, hardware: Hardware) -> bool:
+    return programs >= _ENOUGH_PROGRAMS * hardware.multiprocessors

@@ -1,0 +1,219 @@
+"""How a tensor's axes fold into a tile's two edges, and the widest accesses that its strides then allow."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from triton_ops.layout import (
+    SECTOR_BYTES,
+    VECTOR_BYTES,
+    Axis,
+    Track,
+    ceil_div,
+    division_constants,
+    merge_axes,
+    next_power_of_two,
+    reach,
+)
+from triton_ops.plans.records import Config, Const, Hardware, Pointer, constant
+
+LONGEST_RECORD = 7
+# A run that starts inside a sector wastes one more. At this length that is 6%.
+UNALIGNED_RUN_BYTES = 16 * SECTOR_BYTES
+# Beyond this many loads or stores per thread, their addresses and values spill.
+MOST_ACCESSES = 32
+
+_UNUSED = Const(0)
+
+
+class Edge(NamedTuple):
+    """A tile has `block` lanes along an edge, and `step` of them are in use."""
+
+    block: int
+    step: int
+
+    @classmethod
+    def of(cls, step: int) -> "Edge":
+        return cls(next_power_of_two(step), step)
+
+
+SINGLE = Edge.of(1)
+
+
+class Access(NamedTuple):
+    """The compile-time half of how `kernels.tiles` reads or writes one tensor."""
+
+    transposed: bool  # memory runs along the tile's rows, not its columns
+    slow: int  # lanes across memory
+    fast: int  # lanes along memory
+    vector: int  # words in one instruction
+    packed: int  # if not 0, the fast edge is a record of this many words, and a vector spans records
+    reverse: bool  # the fast edge descends through memory
+    wrap: bool  # some axis is rolled
+
+
+class Walk(NamedTuple):
+    """Where the indices along a tile's edges lie in one tensor."""
+
+    origin: int
+    slow: Track
+    fast: Track
+
+
+def count(track: Sequence[Axis]) -> int:
+    return math.prod(axis.size for axis in track)
+
+
+def distinct_count(track: Sequence[Axis]) -> int:
+    return math.prod(axis.size for axis in track if axis.stride)
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor seen through a tile, or a list of them that one compiled access must suit."""
+
+    walks: tuple[Walk, ...]
+    word_bytes: int
+    alignment: int
+    transposed: bool
+
+    @classmethod
+    def fold(
+        cls,
+        rows: Sequence[Track],
+        columns: Sequence[Track],
+        word_bytes: int,
+        alignment: int,
+        transposed: bool,
+        origins: Sequence[int] = (0,),
+    ) -> "Operand":
+        """`rows`, `columns` and `origins` have one entry for each tensor."""
+        slow, fast = (columns, rows) if transposed else (rows, columns)
+        return cls(tuple(map(Walk, origins, merge_axes(slow), merge_axes(fast))), word_bytes, alignment, transposed)
+
+    @property
+    def largest_index(self) -> int:
+        return max(max(walk.origin + reach(walk.slow + walk.fast), count(walk.slow), count(walk.fast))
+                   for walk in self.walks)  # fmt: skip
+
+    @cached_property
+    def direction(self) -> int:
+        """1 or -1 if the fast edge moves word by word in every tensor, else 0."""
+        strides = {walk.fast[-1].stride for walk in self.walks}
+        return strides.pop() if strides in ({1}, {-1}) else 0
+
+    @cached_property
+    def run_alignment(self) -> int:
+        """The bytes, up to a sector, that divide the address and the length of every contiguous run."""
+        if not self.direction:
+            return self.word_bytes
+        words = SECTOR_BYTES // self.word_bytes
+        for origin, slow, (*outer, inner) in self.walks:
+            strides = (axis.stride for axis in (*slow, *outer) if axis.size > 1)
+            words = math.gcd(words, origin + (self.direction < 0), inner.size, inner.shift, *strides)
+        return (
+            words * self.word_bytes if self.alignment == VECTOR_BYTES else min(words * self.word_bytes, self.alignment)
+        )
+
+    @property
+    def vector(self) -> int:
+        """Words per access. Only 16 and 4 bytes are used: each further width is another binary to compile."""
+        width = next((width for width in (VECTOR_BYTES, 4) if self.run_alignment >= width), 1)
+        return max(width // self.word_bytes, 1)
+
+    @cached_property
+    def record(self) -> int:
+        """The length of the innermost axis, if it is short and whole vectors can span its repeats. Else 0."""
+        origin, (*slow, repeats), (*fast, inner) = self.walks[0]
+        vector = VECTOR_BYTES // self.word_bytes
+        if len(self.walks) > 1 or self.alignment < VECTOR_BYTES or self.direction != 1:
+            return 0
+        if not 1 < inner.size <= LONGEST_RECORD or inner.size % vector == 0 or repeats.stride != inner.size:
+            return 0
+        aligned = math.gcd(origin, *(axis.stride for axis in (*slow, *fast))) % vector == 0
+        whole_groups = repeats.size % self._records_per_group(inner.size) == 0
+        return inner.size if aligned and whole_groups and not (inner.shift or repeats.shift) else 0
+
+    def _records_per_group(self, record: int) -> int:
+        vector = VECTOR_BYTES // self.word_bytes
+        return vector // record if vector % record == 0 else vector
+
+    def access(self, rows: Edge, columns: Edge, packed: bool = False, widest: int = VECTOR_BYTES) -> Access:
+        """`widest` bounds the words per access."""
+        slow, fast = (columns, rows) if self.transposed else (rows, columns)
+        wrap = any(axis.shift for walk in self.walks for axis in walk.slow + walk.fast)
+        if packed and self.record == fast.step and slow.step % self._records_per_group(self.record) == 0:
+            vector = VECTOR_BYTES // self.word_bytes
+            return Access(self.transposed, slow.block, fast.block, vector, self.record, False, wrap)
+        vector = math.gcd(self.vector, fast.step, widest)
+        return Access(self.transposed, slow.block, fast.block, vector, 0, vector > 1 and self.direction < 0, wrap)
+
+    def pointer(self, operand: int, access: Access) -> Pointer:
+        return Pointer(operand, self.word_bytes, access.vector * self.word_bytes)
+
+    def arguments(self, access: Access, bits: int) -> list[tuple[Any, ...]]:
+        """Each tensor's walk, in the form that `kernels.tiles` takes."""
+        first = access.vector - 1 if access.reverse else 0
+        return [
+            (
+                walk.origin - first,
+                _axis_arguments(walk.slow, access.packed, access.wrap, bits),
+                _axis_arguments(walk.fast, self.direction, access.wrap, bits),
+            )
+            for walk in self.walks
+        ]
+
+    def tensor_argument(self, access: Access, bits: int) -> tuple[Any, ...]:
+        return self.arguments(access, bits)[0], constant(access)
+
+
+def _axis_arguments(track: Track, known_stride: int, wrap: bool, bits: int) -> tuple[Any, ...]:
+    """With the innermost stride compiled in, neighbouring accesses share one address register."""
+    arguments = []
+    for position, axis in enumerate(reversed(track)):
+        divides = position < len(track) - 1
+        size = axis.size if divides or wrap else _UNUSED
+        divider = division_constants(axis.size, bits) if divides else (_UNUSED, _UNUSED)
+        # An axis of size 1 may carry any stride, even one too wide for the index type.
+        stride = Const(known_stride) if known_stride and position == 0 else axis.stride * (axis.size > 1)
+        arguments.append((size, *divider, stride, axis.shift if wrap else _UNUSED))
+    return tuple(arguments)
+
+
+class Grid(NamedTuple):
+    """Programs over a [row_count, column_count] index space: each takes `row_step` by `column_span` of it."""
+
+    row_count: int
+    row_step: int
+    column_count: int
+    column_span: int
+
+    @property
+    def splits(self) -> int:
+        return ceil_div(self.column_count, self.column_span)
+
+    @property
+    def programs(self) -> int:
+        return ceil_div(self.row_count, self.row_step) * self.splits
+
+    def arguments(self, bits: int) -> tuple[Any, ...]:
+        """In the form that `kernels.indexing.locate` takes."""
+        sizes = (self.row_count, Const(self.row_step), self.column_count, min(self.column_span, self.column_count))
+        return (*sizes, self.splits, *division_constants(self.splits, bits))
+
+
+def thread_count(config: Config, hardware: Hardware) -> int:
+    return config.num_warps * hardware.warp_size
+
+
+def tile_words(config: Config, hardware: Hardware, word_bytes: int, most_per_thread: int) -> int:
+    """The words in one tile: what the config asks for, within what a thread's registers hold."""
+    threads = thread_count(config, hardware)
+    return min(max(config.block_bytes, threads * VECTOR_BYTES) // word_bytes, threads * most_per_thread)
+
+
+def size_class(value: int) -> int:
+    """Coarse enough that neighbouring sizes share a tuning result: one class per factor of 8."""
+    return (value.bit_length() + 2) // 3
