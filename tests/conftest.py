@@ -1,0 +1,32 @@
+"""Without a GPU, kernels run in Triton's interpreter. It cannot compile, so `-m compiler` is a run of its own."""
+
+import os
+
+import pytest
+import torch
+
+
+def pytest_configure(config):
+    # Triton reads this when it is imported, so it is set before any test module is.
+    if not torch.cuda.is_available() and not config.option.markexpr.startswith("compiler"):
+        os.environ.setdefault("TRITON_INTERPRET", "1")
+    torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    if item.get_closest_marker("compiler") and os.environ.get("TRITON_INTERPRET") == "1":
+        pytest.skip("needs Triton's compiler: run pytest -m compiler")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _private_tuning_folder(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PHI_TRITON_CACHE_DIR", str(tmp_path_factory.mktemp("tuning")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)

@@ -1,0 +1,5 @@
+"""See what a call will do on a GPU, without one."""
+
+from triton_ops.explain.report import CompiledLaunch, Explanation, explain, record_plans
+
+__all__ = ["CompiledLaunch", "Explanation", "explain", "record_plans"]

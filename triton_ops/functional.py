@@ -1,0 +1,176 @@
+"""The ops as typed functions. Wherever there is an `axis`, `dim=` is another name for it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import triton_ops.ops  # noqa: F401  (registers the ops)
+
+Axes = int | Sequence[int]
+_ops = torch.ops.phi_triton
+
+
+def _either(op: str, axis: Any, dim: Any, default: Any = None) -> Any:
+    if axis is not None and dim is not None:
+        raise RuntimeError(f"phi_triton.{op}: axis {axis} and dim {dim} name one argument, so give only one")
+    return dim if dim is not None else axis if axis is not None else default
+
+
+def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """x in another shape: a view if its strides allow, else a row-major copy.
+
+    One size may be -1, and is inferred. A 0 keeps x's size at that position, unless x is empty.
+    """
+    return _ops.reshape.default(x, shape)
+
+
+def reshape_grad(x: Tensor, out_grad: Tensor) -> Tensor:
+    """`out_grad` in x's shape, as a view if its strides allow. Only the shape of x is used."""
+    return _ops.reshape_grad.default(x, out_grad)
+
+
+def contiguous(x: Tensor, *, memory_format: torch.memory_format = torch.contiguous_format) -> Tensor:
+    """x itself if it is dense in this format, else a copy that is."""
+    return _ops.contiguous.default(x, memory_format=memory_format)
+
+
+def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1) -> Tensor:
+    """Merge an inclusive range of axes, as a view if strides allow."""
+    return _ops.flatten.default(x, start_axis, stop_axis)
+
+
+def expand(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """x broadcast to `shape` and written out. A -1 keeps x's size."""
+    return _ops.expand.default(x, shape)
+
+
+def expand_as(x: Tensor, y: Tensor) -> Tensor:
+    """x broadcast to y's shape and written out. Only the shape of y is used."""
+    return _ops.expand_as.default(x, y)
+
+
+def expand_grad(x: Tensor, out_grad: Tensor) -> Tensor:
+    """`out_grad` summed down to x's shape, in its own dtype. Only the shape of x is used."""
+    return _ops.expand_grad.default(x, out_grad)
+
+
+def tile(x: Tensor, repeat_times: Sequence[int]) -> Tensor:
+    """x repeated along each axis. The shorter of x's shape and `repeat_times` is padded on the left with 1."""
+    return _ops.tile.default(x, repeat_times)
+
+
+def stack(x: Sequence[Tensor], axis: int | None = None, *, dim: int | None = None) -> Tensor:
+    """Join tensors of one shape along a new axis, 0 by default."""
+    return _ops.stack.default(x, _either("stack", axis, dim, 0))
+
+
+def unstack(x: Tensor, axis: int | None = None, num: int = 0, *, dim: int | None = None) -> list[Tensor]:
+    """Copies of the slices along an axis, 0 by default. `num`, unless it is 0, must be their number."""
+    return _ops.unstack.default(x, _either("unstack", axis, dim, 0), num)
+
+
+def unstack_grad(out_grad: Sequence[Tensor | None], axis: int | None = None, *, dim: int | None = None) -> Tensor:
+    """Like `stack`, with None standing for zeros."""
+    return _ops.unstack_grad.default(out_grad, _either("unstack_grad", axis, dim, 0))
+
+
+def concat(x: Sequence[Tensor], axis: int | None = None, *, dim: int | None = None) -> Tensor:
+    """Join tensors end to end along an axis, 0 by default."""
+    return _ops.concat.default(x, _either("concat", axis, dim, 0))
+
+
+def split(x: Tensor, sections: Sequence[int], axis: int | None = None, *, dim: int | None = None) -> list[Tensor]:
+    """Copies of pieces of these lengths along an axis, 0 by default. One length may be -1, and is inferred."""
+    return _ops.split.default(x, sections, _either("split", axis, dim, 0))
+
+
+def split_with_num(x: Tensor, num: int, axis: int | None = None, *, dim: int | None = None) -> list[Tensor]:
+    """Copies of `num` equal pieces along an axis, 0 by default."""
+    return _ops.split_with_num.default(x, num, _either("split_with_num", axis, dim, 0))
+
+
+def flip(x: Tensor, axis: Axes | None = None, *, dim: Axes | None = None) -> Tensor:
+    """A copy of x, reversed along the given axes."""
+    axes = _either("flip", axis, dim)
+    if axes is None:
+        raise RuntimeError(f"phi_triton.flip: axis is required, for x of shape {list(x.shape)}")
+    return _ops.flip.default(x, axes)
+
+
+def roll(x: Tensor, shifts: int | Sequence[int], axis: Axes | None = None, *, dim: Axes | None = None) -> Tensor:
+    """Shift elements along axes, wrapping around. With no axis, x is rolled as if it were flat."""
+    return _ops.roll.default(x, shifts if isinstance(shifts, Sequence) else [shifts], _either("roll", axis, dim))
+
+
+def strided_slice(
+    x: Tensor, axes: Sequence[int], starts: Sequence[int], ends: Sequence[int], strides: Sequence[int]
+) -> Tensor:
+    """Python slicing along each of `axes`: a view if every stride is positive, else a copy."""
+    return _ops.strided_slice.default(x, axes, starts, ends, strides)
+
+
+def sum(
+    x: Tensor,
+    axis: Axes | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: torch.dtype | None = None,
+    dim: Axes | None = None,
+) -> Tensor:
+    """The sum over axes, all by default. Integers widen to int64, unless elements are converted to `dtype`."""
+    return _ops.sum.default(x, _either("sum", axis, dim), keepdim, dtype=dtype)
+
+
+def mean(x: Tensor, axis: Axes | None = None, keepdim: bool = False, *, dim: Axes | None = None) -> Tensor:
+    """The mean of floats or complex numbers over axes, all by default."""
+    return _ops.mean.default(x, _either("mean", axis, dim), keepdim)
+
+
+def amax(x: Tensor, axis: Axes | None = None, keepdim: bool = False, *, dim: Axes | None = None) -> Tensor:
+    """The maximum over axes, all by default, or NaN where there is one. Ties share the gradient equally."""
+    return _ops.amax.default(x, _either("amax", axis, dim), keepdim)
+
+
+def amin(x: Tensor, axis: Axes | None = None, keepdim: bool = False, *, dim: Axes | None = None) -> Tensor:
+    """The minimum over axes, all by default, or NaN where there is one. Ties share the gradient equally."""
+    return _ops.amin.default(x, _either("amin", axis, dim), keepdim)
+
+
+def absmax(x: Tensor, axis: Axes | None = None, keepdim: bool = False, *, dim: Axes | None = None) -> Tensor:
+    """`x.abs().amax(axis)` of floats, in one read."""
+    return _ops.absmax.default(x, _either("absmax", axis, dim), keepdim)
+
+
+def amax_grad(
+    x: Tensor,
+    out: Tensor,
+    out_grad: Tensor,
+    axis: Axes | None = None,
+    keepdim: bool = False,
+    reduce_all: bool = False,
+    nan_equal: bool = False,
+    *,
+    dim: Axes | None = None,
+) -> Tensor:
+    """`out_grad * mask / count`, where `mask` is `x == out` and `count` is its sum over the axes.
+
+    `out` and `out_grad` may have the kept axes or not. `reduce_all` ignores `axis`; `nan_equal` lets NaN match NaN.
+    """
+    return _ops.amax_grad.default(x, out, out_grad, _either("amax_grad", axis, dim), keepdim, reduce_all, nan_equal)
+
+
+def amin_grad(
+    x: Tensor,
+    out: Tensor,
+    out_grad: Tensor,
+    axis: Axes | None = None,
+    keepdim: bool = False,
+    reduce_all: bool = False,
+    nan_equal: bool = False,
+    *,
+    dim: Axes | None = None,
+) -> Tensor:
+    """The gradient of `amin`, by the formula of `amax_grad`."""
+    return _ops.amin_grad.default(x, out, out_grad, _either("amin_grad", axis, dim), keepdim, reduce_all, nan_equal)

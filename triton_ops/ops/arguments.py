@@ -1,0 +1,68 @@
+"""Checks that many ops share. Every error names the op, the argument and the shapes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+# tile doubles the rank, and PyTorch's own ops stop at 64.
+MAX_RANK = 32
+MAX_LIST_LENGTH = 100_000
+
+
+def fail(op: str, message: str) -> NoReturn:
+    raise RuntimeError(f"phi_triton.{op}: {message}")
+
+
+def require(op: str, condition: Any, message: Callable[[], str]) -> None:
+    """A condition that depends on a tensor's data becomes an assertion in the compiled code."""
+    if condition is not True:
+        torch._check(condition, lambda: f"phi_triton.{op}: {message()}")
+
+
+def describe(name: str, tensor: Tensor) -> str:
+    return f"{name} of shape {list(tensor.shape)}"
+
+
+def check_rank(op: str, name: str, shape: Sequence[int]) -> None:
+    if len(shape) > MAX_RANK:
+        fail(op, f"{name} has {len(shape)} axes, and the limit is {MAX_RANK}: {list(shape)}")
+
+
+def check_tensor(op: str, name: str, tensor: Tensor) -> None:
+    if tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
+        fail(op, f"{name} must be a strided tensor, not a sparse, nested or quantized one")
+    if tensor.dim() > MAX_RANK:
+        check_rank(op, name, tensor.shape)
+
+
+def check_list_length(op: str, name: str, length: int) -> None:
+    if length > MAX_LIST_LENGTH:
+        fail(op, f"{name} makes a list of {length} tensors, and the limit is {MAX_LIST_LENGTH}")
+
+
+def check_alike(op: str, name: str, tensor: Tensor, model_name: str, model: Tensor) -> None:
+    if tensor.dtype != model.dtype or tensor.device != model.device:
+        fail(
+            op,
+            f"{describe(name, tensor)} is {tensor.dtype} on {tensor.device}, "
+            f"but {describe(model_name, model)} is {model.dtype} on {model.device}",
+        )
+
+
+def wrap_axis(op: str, name: str, axis: int, shape: Sequence[int], rank: int | None = None) -> int:
+    """Count a negative axis from the end. A 0-d tensor has one axis for this purpose."""
+    rank = max(len(shape) if rank is None else rank, 1)
+    if not -rank <= axis < rank:
+        raise IndexError(
+            f"phi_triton.{op}: {name} {axis} is out of range [{-rank}, {rank - 1}] for an input of shape {list(shape)}"
+        )
+    return axis % rank
+
+
+def distinct_axes(op: str, name: str, axes: Sequence[int], shape: Sequence[int]) -> list[int]:
+    wrapped = [wrap_axis(op, name, axis, shape) for axis in axes]
+    if len(set(wrapped)) < len(wrapped):
+        fail(op, f"{name} {list(axes)} repeats an axis of x of shape {list(shape)}")
+    return wrapped

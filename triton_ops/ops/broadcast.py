@@ -1,0 +1,76 @@
+"""expand, expand_as, tile and expand_grad."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from triton_ops.ops.arguments import check_rank, check_tensor, describe, require
+from triton_ops.ops.reductions import SUMMED_DTYPES, check_dtype
+from triton_ops.primitives.reductions import Expand, sum_to_shape
+from triton_ops.registration import composite, unsafe_view
+from triton_ops.shapes import cached_unless_symbolic, is_certain, is_known
+
+
+@cached_unless_symbolic
+def _broadcast(op: str, name: str, shape: Sequence[int], target: Sequence[int]) -> tuple[int, ...]:
+    """`target` with each -1 replaced. `name` is the argument that it came from."""
+
+    def check(condition: object, reason: str) -> None:
+        require(
+            op, condition, lambda: f"x of shape {list(shape)} does not broadcast to {name} {list(target)}: {reason}"
+        )
+
+    check_rank(op, name, target)
+    new = len(target) - len(shape)
+    check(new >= 0, "x has more axes")
+    sizes = []
+    for axis, size in enumerate(target):
+        if is_known(size == -1):
+            check(axis >= new, "a new leading axis cannot be -1")
+            size = shape[axis - new]
+        check(size >= 0, "a size is below -1")
+        if axis >= new and not is_known(shape[axis - new] == 1):
+            check(shape[axis - new] == size, "each of x's sizes must be 1 or equal the target")
+        sizes.append(size)
+    return tuple(sizes)
+
+
+@composite("expand(Tensor x, SymInt[] shape) -> Tensor")
+def expand(x: Tensor, shape: Sequence[int]) -> Tensor:
+    check_tensor("expand", "x", x)
+    return Expand.op(x, _broadcast("expand", "shape", x.shape, tuple(shape)))
+
+
+@composite("expand_as(Tensor x, Tensor y) -> Tensor")
+def expand_as(x: Tensor, y: Tensor) -> Tensor:
+    check_tensor("expand_as", "x", x)
+    return Expand.op(x, _broadcast("expand_as", "y of shape", x.shape, y.shape))
+
+
+@composite("expand_grad(Tensor x, Tensor out_grad) -> Tensor")
+def expand_grad(x: Tensor, out_grad: Tensor) -> Tensor:
+    check_tensor("expand_grad", "out_grad", out_grad)
+    check_dtype("expand_grad", "out_grad", out_grad, SUMMED_DTYPES)
+    _broadcast("expand_grad", "out_grad of shape", x.shape, out_grad.shape)
+    return sum_to_shape(out_grad, x.shape)
+
+
+@composite("tile(Tensor x, SymInt[] repeat_times) -> Tensor")
+def tile(x: Tensor, repeat_times: Sequence[int]) -> Tensor:
+    check_tensor("tile", "x", x)
+    check_rank("tile", "repeat_times", repeat_times)
+    for repeat in repeat_times:
+        require("tile", repeat >= 0, lambda: f"repeat_times {list(repeat_times)} for {describe('x', x)} is negative")
+    rank = max(x.dim(), len(repeat_times))
+    shape, repeats = ([1] * (rank - len(sizes)) + list(sizes) for sizes in (x.shape, repeat_times))
+    # A repeat is a broadcast along a new axis in front of the old one.
+    spaced: list[int] = []
+    expanded: list[int] = []
+    for size, repeat in zip(shape, repeats, strict=True):
+        if not is_certain(repeat == 1):
+            spaced.append(1)
+            expanded.append(repeat)
+        spaced.append(size)
+        expanded.append(size)
+    tiled = [size * repeat for size, repeat in zip(shape, repeats, strict=True)]
+    return unsafe_view(Expand.op(x.view(spaced), expanded), tiled)

@@ -1,0 +1,137 @@
+"""stack, unstack, unstack_grad, concat, split and split_with_num."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from triton_ops.ops import channels_last
+from triton_ops.ops.arguments import (
+    check_alike,
+    check_list_length,
+    check_rank,
+    check_tensor,
+    describe,
+    fail,
+    require,
+    wrap_axis,
+)
+from triton_ops.primitives.lists import Cut, Join
+from triton_ops.registration import composite
+from triton_ops.shapes import is_known
+
+
+def _first_tensor(op: str, name: str, pieces: Sequence[Tensor | None]) -> tuple[str, Tensor]:
+    check_list_length(op, name, len(pieces))
+    for position, piece in enumerate(pieces):
+        if piece is not None:
+            check_tensor(op, f"{name}[{position}]", piece)
+            return f"{name}[{position}]", piece
+    fail(op, f"{name} must hold at least one tensor, but is {'all None' if pieces else 'empty'}")
+
+
+def _check_pieces(op: str, name: str, pieces: Sequence[Tensor | None], free_axis: int | None = None) -> None:
+    """All must agree in dtype, device and shape, but for their sizes along `free_axis`."""
+    model_name, model = _first_tensor(op, name, pieces)
+    shape, kind = model.shape, (model.dtype, model.device, model.layout)
+    concrete = all(type(size) is int for size in shape)
+
+    def check(position: int, piece: Tensor) -> None:
+        def mismatch() -> str:
+            apart = "" if free_axis is None else f" apart from axis {free_axis}"
+            return f"{describe(f'{name}[{position}]', piece)} must match {describe(model_name, model)}{apart}"
+
+        check_tensor(op, f"{name}[{position}]", piece)
+        check_alike(op, f"{name}[{position}]", piece, model_name, model)
+        require(op, piece.dim() == len(shape), mismatch)
+        for axis, (size, expected) in enumerate(zip(piece.shape, shape, strict=True)):
+            require(op, axis == free_axis or size == expected, mismatch)
+
+    for position, piece in enumerate(pieces):
+        if piece is None or piece is model:
+            continue
+        # Lists are long, and most pieces pass this at once.
+        plain = concrete and type(piece) is Tensor and (piece.dtype, piece.device, piece.layout) == kind
+        if not (plain and piece.shape == shape):
+            check(position, piece)
+
+
+def _stack(op: str, name: str, pieces: Sequence[Tensor | None], axis: int) -> Tensor:
+    shape = _first_tensor(op, name, pieces)[1].shape
+    axis = wrap_axis(op, "axis", axis, shape, len(shape) + 1)
+    check_rank(op, "the result", (*shape[:axis], len(pieces), *shape[axis:]))
+    _check_pieces(op, name, pieces)
+    return Join.op(pieces, axis, None)
+
+
+def _existing_axis(op: str, name: str, x: Tensor, axis: int) -> int:
+    check_tensor(op, name, x)
+    if x.dim() == 0:
+        fail(op, f"{describe(name, x)} has no axis {axis}: it must have at least one axis")
+    return wrap_axis(op, "axis", axis, x.shape)
+
+
+@composite("stack(Tensor[] x, int axis=0) -> Tensor")
+def stack(x: Sequence[Tensor], axis: int = 0) -> Tensor:
+    return _stack("stack", "x", x, axis)
+
+
+@composite("unstack_grad(Tensor?[] out_grad, int axis=0) -> Tensor")
+def unstack_grad(out_grad: Sequence[Tensor | None], axis: int = 0) -> Tensor:
+    return _stack("unstack_grad", "out_grad", out_grad, axis)
+
+
+@composite("unstack(Tensor x, int axis=0, int num=0) -> Tensor[]")
+def unstack(x: Tensor, axis: int = 0, num: int = 0) -> list[Tensor]:
+    axis = _existing_axis("unstack", "x", x, axis)
+    require(
+        "unstack",
+        num == 0 or x.shape[axis] == num,
+        lambda: f"num {num} must be 0 or the length of axis {axis} of {describe('x', x)}",
+    )
+    length = num or int(x.shape[axis])
+    check_list_length("unstack", f"axis {axis} of x", length)
+    return Cut.op(x, axis, None, None) if length else []
+
+
+@composite("concat(Tensor[] x, int axis=0) -> Tensor")
+def concat(x: Sequence[Tensor], axis: int = 0) -> Tensor:
+    axis = _existing_axis("concat", *_first_tensor("concat", "x", x), axis)
+    _check_pieces("concat", "x", x, axis)
+    lengths = [piece.shape[axis] for piece in x]
+    if not channels_last.is_kept(x):
+        return Join.op(x, axis, lengths)
+    order = channels_last.memory_order(x[0].dim())
+    return channels_last.restore(Join.op([piece.permute(order) for piece in x], order.index(axis), lengths))
+
+
+@composite("split(Tensor x, SymInt[] sections, int axis=0) -> Tensor[]")
+def split(x: Tensor, sections: Sequence[int], axis: int = 0) -> list[Tensor]:
+    def check(condition: object, reason: str) -> None:
+        require(
+            "split", condition, lambda: f"sections {list(sections)} for axis {axis} of {describe('x', x)}: {reason}"
+        )
+
+    axis = _existing_axis("split", "x", x, axis)
+    check_list_length("split", "sections", len(sections))
+    inferred = [position for position, length in enumerate(sections) if is_known(length == -1)]
+    check(len(inferred) <= 1, "only one may be -1")
+    lengths = [0 if position in inferred else length for position, length in enumerate(sections)]
+    for length in lengths:
+        check(length >= 0, "one is below -1")
+    rest = x.shape[axis] - sum(lengths)
+    check(rest >= 0 if inferred else rest == 0, "they must add up to the length of the axis")
+    if inferred:
+        lengths[inferred[0]] = rest
+    return Cut.op(x, axis, lengths, None) if lengths else []
+
+
+@composite("split_with_num(Tensor x, int num, int axis=0) -> Tensor[]")
+def split_with_num(x: Tensor, num: int, axis: int = 0) -> list[Tensor]:
+    axis = _existing_axis("split_with_num", "x", x, axis)
+    check_list_length("split_with_num", "num", num)
+    require(
+        "split_with_num",
+        num > 0 and x.shape[axis] % num == 0,
+        lambda: f"num {num} must be positive and divide the length of axis {axis} of {describe('x', x)}",
+    )
+    return Cut.op(x, axis, [x.shape[axis] // num] * num, None)

@@ -1,0 +1,127 @@
+"""sum, mean, amax, amin, absmax, amax_grad and amin_grad."""
+
+import math
+from collections.abc import Collection, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from triton_ops.ops.arguments import check_alike, check_tensor, describe, distinct_axes, fail, require
+from triton_ops.primitives.reductions import CountedExtremum, Reduce, TieGradient
+from triton_ops.registration import composite
+from triton_ops.shapes import is_certain, reduced_shape
+
+FLOAT_DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+COMPLEX_DTYPES = (torch.complex32, torch.complex64, torch.complex128)
+ORDERED_DTYPES = (*FLOAT_DTYPES, torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8, torch.bool)
+SUMMED_DTYPES = (*ORDERED_DTYPES, *COMPLEX_DTYPES)
+
+# Up to this length a slice fits in one program whatever its layout, so the backward pass counts its own ties.
+LONGEST_UNCOUNTED_SLICE = 256
+
+Axes = Sequence[int] | None
+
+
+def check_dtype(op: str, name: str, tensor: Tensor, allowed: Collection[torch.dtype]) -> None:
+    if tensor.dtype not in allowed:
+        fail(op, f"{describe(name, tensor)} is {tensor.dtype}, which is not one of {_names(allowed)}")
+
+
+def _names(dtypes: Collection[torch.dtype]) -> str:
+    return ", ".join(str(dtype).removeprefix("torch.") for dtype in dtypes)
+
+
+def _reduced_axes(op: str, x: Tensor, axis: Axes, dtypes: Collection[torch.dtype]) -> list[int]:
+    check_tensor(op, "x", x)
+    check_dtype(op, "x", x, dtypes)
+    if not axis:
+        return list(range(x.dim()))
+    shape = x.shape
+    axes = sorted(distinct_axes(op, "axis", axis, shape))
+    return axes if shape else []
+
+
+def _default_sum_dtype(x: Tensor) -> torch.dtype:
+    dtype = x.dtype
+    if dtype in (torch.float16, torch.bfloat16) and x.is_cuda and torch.is_autocast_enabled("cuda"):
+        return torch.float32  # as for torch.sum
+    return dtype if dtype.is_floating_point or dtype.is_complex else torch.int64
+
+
+@composite("sum(Tensor x, int[1]? axis=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor")
+def sum_op(x: Tensor, axis: Axes = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Tensor:
+    axes = _reduced_axes("sum", x, axis, SUMMED_DTYPES)
+    dtype = dtype or _default_sum_dtype(x)
+    if dtype not in SUMMED_DTYPES:
+        fail("sum", f"dtype {dtype} for {describe('x', x)} is not one of {_names(SUMMED_DTYPES)}")
+    if dtype.is_complex and not x.is_complex():
+        return Reduce.op(x, "sum", axes, keepdim, dtype.to_real()).to(dtype)
+    if x.is_complex() and not dtype.is_complex:
+        x = x != 0 if dtype == torch.bool else x.real
+    return Reduce.op(x, "sum", axes, keepdim, dtype)
+
+
+@composite("mean(Tensor x, int[1]? axis=None, bool keepdim=False) -> Tensor")
+def mean(x: Tensor, axis: Axes = None, keepdim: bool = False) -> Tensor:
+    return Reduce.op(x, "mean", _reduced_axes("mean", x, axis, FLOAT_DTYPES + COMPLEX_DTYPES), keepdim, x.dtype)
+
+
+def _extremum(op: str, x: Tensor, axis: Axes, keepdim: bool) -> Tensor:
+    axes = _reduced_axes(op, x, axis, FLOAT_DTYPES if op == "absmax" else ORDERED_DTYPES)
+    shape = x.shape
+    length = math.prod([shape[reduced] for reduced in axes])
+    require(op, length != 0, lambda: f"axis {axes} of {describe('x', x)} has length 0, so there is no extremum")
+    if x.requires_grad and torch.is_grad_enabled() and not is_certain(length <= LONGEST_UNCOUNTED_SLICE):
+        return CountedExtremum.op(x, op, axes, keepdim)[0]
+    return Reduce.op(x, op, axes, keepdim, x.dtype)
+
+
+def _extremum_grad(
+    op: str, x: Tensor, out: Tensor, out_grad: Tensor, axis: Axes, keepdim: bool, nan_equal: bool
+) -> Tensor:
+    axes = _reduced_axes(op, x, axis, ORDERED_DTYPES)
+
+    def mismatch(name: str, tensor: Tensor) -> str:
+        shapes = f"{reduced_shape(x.shape, axes, keepdim)} or {reduced_shape(x.shape, axes, not keepdim)}"
+        return f"{describe(name, tensor)} must have shape {shapes}, for axis {axes} of {describe('x', x)}"
+
+    for name, tensor in (("out", out), ("out_grad", out_grad)):
+        check_tensor(op, name, tensor)
+        check_alike(op, name, tensor, "x", x)
+        expected = reduced_shape(x.shape, axes, tensor.dim() == x.dim())
+        message = partial(mismatch, name, tensor)
+        require(op, tensor.dim() == len(expected), message)
+        for size, wanted in zip(tensor.shape, expected, strict=True):
+            require(op, size == wanted, message)
+    return TieGradient.op(x, out, out_grad, None, axes, nan_equal, False)
+
+
+def _register_extremum(op: str) -> None:
+    @composite(f"{op}(Tensor x, int[1]? axis=None, bool keepdim=False) -> Tensor")
+    def extremum(x: Tensor, axis: Axes = None, keepdim: bool = False) -> Tensor:
+        return _extremum(op, x, axis, keepdim)
+
+
+def _register_gradient(op: str) -> None:
+    @composite(
+        f"{op}(Tensor x, Tensor out, Tensor out_grad, int[1]? axis=None, bool keepdim=False, bool reduce_all=False,"
+        " bool nan_equal=False) -> Tensor"
+    )
+    def gradient(
+        x: Tensor,
+        out: Tensor,
+        out_grad: Tensor,
+        axis: Axes = None,
+        keepdim: bool = False,
+        reduce_all: bool = False,
+        nan_equal: bool = False,
+    ) -> Tensor:
+        return _extremum_grad(op, x, out, out_grad, None if reduce_all else axis, keepdim, nan_equal)
+
+
+_register_extremum("amax")
+_register_extremum("amin")
+_register_extremum("absmax")
+_register_gradient("amax_grad")
+_register_gradient("amin_grad")

@@ -1,0 +1,104 @@
+"""flip, roll and strided_slice."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from triton_ops.ops import channels_last
+from triton_ops.ops.arguments import check_tensor, describe, distinct_axes, fail, require, wrap_axis
+from triton_ops.primitives.copies import FlatRoll, Roll, ScatterSlice, TakeSlice
+from triton_ops.registration import composite, view_with_gradient
+from triton_ops.runtime.launcher import note_view
+from triton_ops.shapes import is_known
+
+
+def _keeping_format(x: Tensor, run: Callable[[Tensor, Sequence[int]], Tensor]) -> Tensor:
+    """`run` gets x with its axes in the result's memory order, and which axis of x each of those is."""
+    if not channels_last.is_kept([x]):
+        return run(x, range(x.dim()))
+    order = channels_last.memory_order(x.dim())
+    return channels_last.restore(run(x.permute(order), order))
+
+
+@composite("flip(Tensor x, int[1] axis) -> Tensor")
+def flip(x: Tensor, axis: Sequence[int]) -> Tensor:
+    check_tensor("flip", "x", x)
+    axes = distinct_axes("flip", "axis", axis, x.shape)
+
+    def run(permuted: Tensor, order: Sequence[int]) -> Tensor:
+        shape = permuted.shape
+        starts = [size - 1 if original in axes else 0 for size, original in zip(shape, order, strict=True)]
+        return TakeSlice.op(permuted, starts, [-1 if original in axes else 1 for original in order], shape)
+
+    return _keeping_format(x, run)
+
+
+@composite("roll(Tensor x, SymInt[] shifts, int[1]? axis=None) -> Tensor")
+def roll(x: Tensor, shifts: Sequence[int], axis: Sequence[int] | None = None) -> Tensor:
+    check_tensor("roll", "x", x)
+    if len(shifts) != (len(axis) if axis else 1):
+        fail(
+            "roll",
+            f"shifts {list(shifts)} and axis {axis} for {describe('x', x)} must pair up, or be one shift and no axis",
+        )
+    if not axis:
+        return _keeping_format(
+            x, lambda permuted, order: FlatRoll.op(permuted, shifts[0], [order.index(a) for a in range(len(order))])
+        )
+    totals = [0] * max(x.dim(), 1)
+    for shift, along in zip(shifts, axis, strict=True):
+        totals[wrap_axis("roll", "axis", along, x.shape)] += shift
+    return _keeping_format(x, lambda permuted, order: Roll.op(permuted, [totals[original] for original in order]))
+
+
+@composite("roll.single(Tensor x, SymInt shifts, int[1]? axis=None) -> Tensor")
+def roll_single(x: Tensor, shifts: int, axis: Sequence[int] | None = None) -> Tensor:
+    return roll(x, [shifts], axis)
+
+
+def _slice_bounds(size: int, start: int, end: int, step: int) -> tuple[int, int]:
+    """The first index and the length of a Python slice, without comparing symbolic sizes."""
+    forward = is_known(step > 0)
+    low, high = (0, size) if forward else (-1, size - 1)
+
+    def clamped(index: Any) -> Any:
+        return torch.sym_max(index + size, low) if is_known(index < 0) else torch.sym_min(index, high)
+
+    first, stop = clamped(start), clamped(end)
+    distance, stride = (stop - first, step) if forward else (first - stop, -step)
+    return first, (torch.sym_max(distance, 0) + stride - 1) // stride
+
+
+@composite("strided_slice(Tensor(a) x, int[] axes, SymInt[] starts, SymInt[] ends, SymInt[] strides) -> Tensor(a)")
+def strided_slice(
+    x: Tensor, axes: Sequence[int], starts: Sequence[int], ends: Sequence[int], strides: Sequence[int]
+) -> Tensor:
+    op = "strided_slice"
+    check_tensor(op, "x", x)
+    if not len(axes) == len(starts) == len(ends) == len(strides):
+        given = f"axes {list(axes)}, starts {list(starts)}, ends {list(ends)} and strides {list(strides)}"
+        fail(op, f"{given} for {describe('x', x)} must be equally long")
+    if axes and x.dim() == 0:
+        raise IndexError(f"phi_triton.{op}: axes {list(axes)} is out of range for {describe('x', x)}")
+    whole_shape = x.shape
+    axes = distinct_axes(op, "axes", axes, whole_shape)
+    firsts, steps, shape = [0] * x.dim(), [1] * x.dim(), list(whole_shape)
+    for axis, start, end, step in zip(axes, starts, ends, strides, strict=True):
+        require(op, step != 0, lambda: f"strides {list(strides)} for {describe('x', x)} holds a 0")
+        firsts[axis], shape[axis] = _slice_bounds(whole_shape[axis], start, end, step)
+        # A step past the end takes one element, and would overflow when multiplied by a stride.
+        concrete = isinstance(step, int) and isinstance(shape[axis], int)
+        steps[axis] = (1 if step > 0 else -1) if concrete and shape[axis] <= 1 else step
+    if not all(is_known(step > 0) for step in steps):
+        return TakeSlice.op(x, firsts, steps, shape)
+
+    def view(whole: Tensor) -> Tensor:
+        for axis in axes:
+            end = firsts[axis] + shape[axis] * steps[axis]
+            whole = torch.ops.aten.slice(whole, axis, firsts[axis], end, steps[axis])
+        return whole if axes else torch.ops.aten.alias(whole)
+
+    note_view(op)
+    return view_with_gradient(x, view, lambda gradient: ScatterSlice.op(gradient, firsts, steps, whole_shape))

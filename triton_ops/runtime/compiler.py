@@ -1,0 +1,54 @@
+"""Compiles a launch record.
+
+The signature comes from the plan, not from Triton's look at the arguments. So a size that happens to be 1, or a
+multiple of 16, costs no new binary, and a GPU that is not there gets exactly the code that a real one would.
+"""
+
+import functools
+from typing import Any
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource, CompiledKernel
+
+from triton_ops import kernels
+from triton_ops.plans.records import Const, Hardware, Launch, Pointer, leaves, map_leaves
+
+
+def _triton_target(hardware: Hardware) -> GPUTarget:
+    if hardware.target.startswith("sm_"):
+        return GPUTarget("cuda", int(hardware.target.removeprefix("sm_")), hardware.warp_size)
+    return GPUTarget("hip", hardware.target, hardware.warp_size)
+
+
+# Unbounded on purpose: dropping a kernel unloads its module, which a captured CUDA graph may still use.
+@functools.cache
+def _compile(name: str, arguments: tuple[Any, ...], num_warps: int, hardware: Hardware, device: int | None) -> Any:
+    """`device` only keys the cache: a compiled kernel is loaded into one device's context."""
+    kernel = getattr(kernels, name)
+
+    def type_name(leaf: Any) -> str:
+        if isinstance(leaf, Pointer):
+            return f"*i{8 * leaf.word_bytes}"
+        return "constexpr" if isinstance(leaf, Const) else leaf
+
+    flat = list(leaves(arguments))
+    source = ASTSource(
+        kernel,
+        dict(zip(kernel.arg_names, map_leaves(type_name, arguments), strict=True)),
+        {path: leaf.value for path, leaf in flat if isinstance(leaf, Const)},
+        {path: [["tt.divisibility", leaf.alignment]] for path, leaf in flat if isinstance(leaf, Pointer)},
+    )
+    # Masked lanes and the rounding of bfloat16 overflow by design.
+    options = {"num_warps": num_warps, "sanitize_overflow": False}
+    return triton.compile(source, target=_triton_target(hardware), options=options)
+
+
+def compile_launch(launch: Launch, hardware: Hardware, device: int | None = None) -> CompiledKernel:
+    def forget_value(leaf: Any) -> Any:
+        if isinstance(leaf, Pointer):
+            return Pointer(0, leaf.word_bytes, leaf.alignment)
+        return f"i{launch.index_bits}" if isinstance(leaf, int) else leaf or Const(None)
+
+    arguments = map_leaves(forget_value, launch.pointers + launch.scalars)
+    return _compile(launch.kernel, arguments, launch.num_warps, hardware, device)

@@ -1,0 +1,70 @@
+"""The only code that needs a GPU to run: devices, streams, launching and timing."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Any
+
+import torch
+import triton.testing
+from triton.runtime import driver
+from triton.runtime.errors import OutOfResources, PTXASError
+
+from triton_ops.plans.records import Const, Hardware, Launch, Pointer, map_leaves
+from triton_ops.runtime.compiler import compile_launch
+
+# Loading a kernel takes several steps, and Triton marks it loaded before the last.
+_LOADING = threading.Lock()
+_NO_SWITCH = contextlib.nullcontext()
+
+
+def _address_getter(argument: Pointer | tuple[Pointer, ...] | None) -> Callable[[list[int]], Any]:
+    if argument is None:
+        return lambda addresses: None
+    if isinstance(argument, Pointer):
+        return itemgetter(argument.operand)
+    operands = [pointer.operand for pointer in argument]
+    return itemgetter(*operands) if len(operands) > 1 else lambda addresses: (addresses[operands[0]],)
+
+
+class Gpu:
+    """One CUDA or ROCm device."""
+
+    tunes = True
+    # What rules out one candidate and says nothing about the others.
+    candidate_errors: tuple[type[Exception], ...] = (OutOfResources, PTXASError)
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+        with self.current():
+            target = driver.active.get_current_target()
+        properties = torch.cuda.get_device_properties(index)
+        name = f"sm_{target.arch}" if target.backend == "cuda" else str(target.arch)
+        self.hardware = Hardware(name, properties.multi_processor_count, target.warp_size)
+        self.name = properties.name
+
+    def current(self) -> contextlib.AbstractContextManager[Any]:
+        """Make this the current device."""
+        return _NO_SWITCH if torch.cuda.current_device() == self.index else torch.cuda.device(self.index)
+
+    def is_capturing(self) -> bool:
+        return torch.cuda.is_current_stream_capturing()
+
+    def time(self, call: Callable[[], None]) -> float:
+        """Median microseconds, with the L2 cache flushed before each run."""
+        return 1000 * triton.testing.do_bench(call, warmup=2, rep=10, return_mode="median")
+
+    def bind(self, launch: Launch) -> Callable[[Sequence[torch.Tensor]], None]:
+        """The device must be current, here and whenever the result is called."""
+        with _LOADING:
+            start = compile_launch(launch, self.hardware, self.index)[launch.programs, 1, 1]
+        getters = [_address_getter(argument) for argument in launch.pointers]
+        scalars = map_leaves(lambda leaf: leaf.value if isinstance(leaf, Const) else leaf, launch.scalars)
+        current_stream, index = driver.active.get_current_stream, self.index
+
+        def run(tensors: Sequence[torch.Tensor]) -> None:
+            addresses = [tensor.data_ptr() for tensor in tensors]
+            start(*[getter(addresses) for getter in getters], *scalars, stream=current_stream(index))
+
+        return run

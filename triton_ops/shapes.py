@@ -1,0 +1,83 @@
+"""Questions about shapes and strides whose entries may be symbolic, as they are under `torch.compile`."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_CACHED_SHAPES = 1024
+
+
+def is_known(condition: Any) -> bool:
+    """The condition, or False if it depends on a tensor's data. Compiled code is guarded on the answer."""
+    if isinstance(condition, bool):
+        return condition
+    # Imported late: it brings in SymPy, and only tracing gets here.
+    from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+    return guard_or_false(condition)
+
+
+def is_certain(condition: Any) -> bool:
+    """Whether the condition holds for every value of its symbols. This adds no guard."""
+    if isinstance(condition, bool):
+        return condition
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    return statically_known_true(condition)
+
+
+def cached_unless_symbolic(function: _Function) -> _Function:
+    cached = functools.lru_cache(maxsize=_CACHED_SHAPES)(function)
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        try:
+            return cached(*arguments)
+        except TypeError:  # symbolic sizes are not hashable
+            pass
+        return function(*arguments)
+
+    return cast(_Function, call)
+
+
+def _runs(shape: Sequence[int], strides: Sequence[int]) -> list[tuple[int, int]]:
+    """Innermost first, each evenly spaced run of axes: the elements up to its end, and its stride."""
+    runs: list[tuple[int, int]] = []
+    elements, next_stride = 1, 0
+    for size, stride in zip(reversed(shape), reversed(strides), strict=True):
+        if is_known(size == 1):
+            continue
+        elements = elements * size
+        if runs and is_known(stride == next_stride):
+            runs[-1] = (elements, runs[-1][1])
+        else:
+            runs.append((elements, stride))
+        next_stride = size * stride
+    return runs
+
+
+@cached_unless_symbolic
+def can_view(shape: Sequence[int], strides: Sequence[int], target: Sequence[int]) -> bool:
+    """As `torch.reshape` decides: no axis of the target may straddle two runs."""
+    if is_known(math.prod(shape) == 0):
+        return True
+    ends = [math.prod(target[axis:]) for axis in range(len(target))]
+    # Only equalities are asked, so a guard fails only when the answer may change.
+    return all(
+        any(is_certain(elements == end) for end in ends) or any(is_known(elements == end) for end in ends)
+        for elements, _ in _runs(shape, strides)[:-1]
+    )
+
+
+@cached_unless_symbolic
+def is_row_major(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    if is_known(math.prod(shape) == 0):
+        return True
+    runs = _runs(shape, strides)
+    return not runs or (len(runs) == 1 and is_known(runs[0][1] == 1))
+
+
+def reduced_shape(shape: Sequence[int], axes: Sequence[int], keepdim: bool) -> list[int]:
+    return [1 if axis in axes else size for axis, size in enumerate(shape) if keepdim or axis not in axes]
