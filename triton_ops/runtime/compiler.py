@@ -5,14 +5,57 @@ multiple of 16, costs no new binary, and a GPU that is not there gets exactly th
 """
 
 import functools
-from typing import Any
+import os
+import tempfile
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import triton
+from triton import knobs
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompiledKernel
 
 from triton_ops import kernels
 from triton_ops.plans.records import Const, Hardware, Launch, Pointer, leaves, map_leaves
+
+_Built = TypeVar("_Built")
+
+
+def _is_writable(folder: str) -> bool:
+    try:
+        os.makedirs(folder, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder):
+            return True
+    except OSError:
+        return False
+
+
+@functools.cache
+def _temporary_cache() -> tempfile.TemporaryDirectory[str]:
+    """Cached so that it lasts until the process ends."""
+    return tempfile.TemporaryDirectory(prefix="phi_triton-", ignore_cleanup_errors=True)
+
+
+def with_writable_cache(build: Callable[[], _Built]) -> _Built:
+    """Triton builds nothing without writing to its cache, which a read-only home forbids.
+
+    The cache moves only after a failure, so one that is read-only but already filled keeps serving.
+    """
+    folder = knobs.cache.dir
+    try:
+        return build()
+    except OSError as error:
+        if _is_writable(folder):
+            raise
+        knobs.cache.dir = _temporary_cache().name
+        warnings.warn(
+            f"phi_triton: cannot write to Triton's cache {folder}, so compiled kernels last for this process only. "
+            f"Set TRITON_CACHE_DIR to keep them: {error}",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return build()
 
 
 def _triton_target(hardware: Hardware) -> GPUTarget:
@@ -41,7 +84,7 @@ def _compile(name: str, arguments: tuple[Any, ...], num_warps: int, hardware: Ha
     )
     # Masked lanes and the rounding of bfloat16 overflow by design.
     options = {"num_warps": num_warps, "sanitize_overflow": False}
-    return triton.compile(source, target=_triton_target(hardware), options=options)
+    return with_writable_cache(lambda: triton.compile(source, target=_triton_target(hardware), options=options))
 
 
 def compile_launch(launch: Launch, hardware: Hardware, device: int | None = None) -> CompiledKernel:

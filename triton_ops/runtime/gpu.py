@@ -1,22 +1,25 @@
 """The only code that needs a GPU to run: devices, streams, launching and timing."""
 
 import contextlib
+import statistics
 import threading
 from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
 
 import torch
-import triton.testing
 from triton.runtime import driver
 from triton.runtime.errors import OutOfResources, PTXASError
 
 from triton_ops.plans.records import Const, Hardware, Launch, Pointer, map_leaves
-from triton_ops.runtime.compiler import compile_launch
+from triton_ops.runtime.compiler import compile_launch, with_writable_cache
 
-# Loading a kernel takes several steps, and Triton marks it loaded before the last.
+# Triton has no lock around starting its driver, and marks a kernel as loaded before the last step of loading it.
 _LOADING = threading.Lock()
 _NO_SWITCH = contextlib.nullcontext()
+# Larger than any L2 cache. While the GPU fills it the host queues the call, so host time stays out of the result.
+_FLUSH_BYTES = 256 << 20
+_TIMED_RUNS = 25
 
 
 def _address_getter(argument: Pointer | tuple[Pointer, ...] | None) -> Callable[[list[int]], Any]:
@@ -37,8 +40,8 @@ class Gpu:
 
     def __init__(self, index: int) -> None:
         self.index = index
-        with self.current():
-            target = driver.active.get_current_target()
+        with self.current(), _LOADING:
+            target = with_writable_cache(lambda: driver.active.get_current_target())
         properties = torch.cuda.get_device_properties(index)
         name = f"sm_{target.arch}" if target.backend == "cuda" else str(target.arch)
         self.hardware = Hardware(name, properties.multi_processor_count, target.warp_size)
@@ -52,13 +55,27 @@ class Gpu:
         return torch.cuda.is_current_stream_capturing()
 
     def time(self, call: Callable[[], None]) -> float:
-        """Median microseconds, with the L2 cache flushed before each run."""
-        return 1000 * triton.testing.do_bench(call, warmup=2, rep=10, return_mode="median")
+        """Median microseconds, with the L2 cache flushed before each run. The device must be current.
+
+        This waits for the current stream alone. Triton's `do_bench` waits for the whole device, which breaks another
+        thread's graph capture and can deadlock with a collective that is pending on another stream.
+        """
+        flush = torch.empty(_FLUSH_BYTES // 4, dtype=torch.int32, device=torch.device("cuda", self.index))
+        call()
+        runs = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(_TIMED_RUNS)]
+        for start, end in runs:
+            flush.zero_()
+            start.record()
+            call()
+            end.record()
+        end.synchronize()
+        return 1000 * statistics.median(start.elapsed_time(end) for start, end in runs)
 
     def bind(self, launch: Launch) -> Callable[[Sequence[torch.Tensor]], None]:
         """The device must be current, here and whenever the result is called."""
         with _LOADING:
-            start = compile_launch(launch, self.hardware, self.index)[launch.programs, 1, 1]
+            kernel = compile_launch(launch, self.hardware, self.index)
+            start = with_writable_cache(lambda: kernel[launch.programs, 1, 1])
         getters = [_address_getter(argument) for argument in launch.pointers]
         scalars = map_leaves(lambda leaf: leaf.value if isinstance(leaf, Const) else leaf, launch.scalars)
         current_stream, index = driver.active.get_current_stream, self.index

@@ -3,8 +3,11 @@
 import contextlib
 import functools
 import json
+import math
 import os
+import platform
 import re
+import reprlib
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -46,34 +49,46 @@ def shipped_folder() -> Path:
 
 
 def user_table_path(target: str, device: str) -> Path:
-    folder = os.environ.get("PHI_TRITON_CACHE_DIR") or os.path.join(
-        os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "phi_triton"
-    )
-    return Path(folder, f"{target}-{re.sub(r'[^A-Za-z0-9]+', '_', device)}.json")
+    caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    folder = os.environ.get("PHI_TRITON_CACHE_DIR") or os.path.join(caches, "phi_triton")
+    # Absolute, because the process may change its directory between reading the table and saving to it.
+    return Path(os.path.expanduser(folder), f"{target}-{re.sub(r'[^A-Za-z0-9]+', '_', device)}.json").absolute()
 
 
-def _warn_once(path: Path, message: str) -> None:
+def warn_once(path: Path, message: str) -> None:
     if path not in _warned_about:
         _warned_about.add(path)
         warnings.warn(f"phi_triton: {message}", RuntimeWarning, stacklevel=2)
 
 
+def _is_number(value: Any) -> bool:
+    """JSON has one kind of number, so 4.0 is 4. To Python, true would be 1 as well."""
+    return type(value) is int or (type(value) is float and math.isfinite(value))
+
+
+def _check_field(name: str, record: dict[str, Any], field: str, valid: bool, expected: str) -> None:
+    if not valid:
+        found = f"{field} {reprlib.repr(record[field])}" if field in record else f"no {field}"
+        raise ValueError(f"{name!r} has {found}, and it must be {expected}")
+
+
 def _parse_config(name: str, record: Any) -> Config:
     if not isinstance(record, dict):
         raise ValueError(f"{name!r} is not an object")
-    for field, valid in (("block_bytes", _VALID_BLOCK_BYTES), ("num_warps", _VALID_WARPS)):
-        if type(record.get(field)) is not int or record[field] not in valid:
-            raise ValueError(f"{name!r} has {field} {record.get(field)!r}, which is not one of {list(valid)}")
-    if not isinstance(record.get("packed", True), bool):
-        raise ValueError(f"{name!r} has packed {record['packed']!r}, which is not true or false")
-    return Config(record["block_bytes"], record["num_warps"], record.get("packed", True))
+    for field, sizes in (("block_bytes", _VALID_BLOCK_BYTES), ("num_warps", _VALID_WARPS)):
+        _check_field(name, record, field, _is_number(record.get(field)) and record[field] in sizes, f"one of {sizes}")
+    packed = record.get("packed", True)
+    _check_field(name, record, "packed", isinstance(packed, bool), "true or false")
+    return Config(int(record["block_bytes"]), int(record["num_warps"]), packed)
 
 
 def _parse_entry(name: str, record: Any) -> Entry:
     config = _parse_config(name, record)
-    if not isinstance(record.get("measured"), bool):
-        raise ValueError(f'{name!r} does not say whether it was "measured"')
-    return Entry(config, record["measured"], record.get("device"), record.get("microseconds"))
+    measured, device, microseconds = (record.get(field) for field in Entry._fields[1:])
+    _check_field(name, record, "measured", isinstance(measured, bool), "true or false")
+    _check_field(name, record, "device", device is None or isinstance(device, str), "a string")
+    _check_field(name, record, "microseconds", microseconds is None or _is_number(microseconds), "a number")
+    return Entry(config, measured, device, microseconds)
 
 
 def _parse_candidates(name: str, records: Any) -> tuple[Config, ...]:
@@ -82,31 +97,41 @@ def _parse_candidates(name: str, records: Any) -> tuple[Config, ...]:
     return tuple(_parse_config(name, record) for record in records)
 
 
-def _read(path: Path, section: str, parse: Callable[[str, Any], _Parsed]) -> dict[str, _Parsed] | None:
-    """Empty if the file does not exist. None, after one warning, if it cannot be used."""
+def _check_size(data: bytes, verb: str) -> None:
+    if len(data) > LARGEST_FILE_BYTES:
+        raise ValueError(f"it {verb} larger than {LARGEST_FILE_BYTES >> 20} MiB")
+
+
+def _read(
+    path: Path, section: str, parse: Callable[[str, Any], _Parsed]
+) -> tuple[dict[str, Any], dict[str, _Parsed]] | None:
+    """The document and its parsed section, both empty if there is no file. None, after one warning, if unusable."""
     try:
         with path.open("rb") as file:
             data = file.read(LARGEST_FILE_BYTES + 1)
-        if len(data) > LARGEST_FILE_BYTES:
-            raise ValueError(f"it is larger than {LARGEST_FILE_BYTES >> 20} MiB")
+        _check_size(data, "is")
         # Given bytes, json detects UTF-8, UTF-16 and byte order marks.
         document = json.loads(data)
         version = document.get("version") if isinstance(document, dict) else None
-        if type(version) is not int or version != FORMAT_VERSION:
-            raise ValueError(f"its format version is {version!r}, and this release reads version {FORMAT_VERSION}")
+        if not _is_number(version) or version != FORMAT_VERSION:
+            found = "no format version" if version is None else f"format version {reprlib.repr(version)}"
+            raise ValueError(f"it has {found}, and this release reads version {FORMAT_VERSION}")
         if not isinstance(document.get(section), dict):
             raise ValueError(f'it has no "{section}" object')
-        return {name: parse(name, record) for name, record in document[section].items()}
+        return document, {name: parse(name, record) for name, record in document[section].items()}
     except (FileNotFoundError, NotADirectoryError):
-        return {}
+        return {}, {}
     except (OSError, ValueError, RecursionError) as error:
-        cause = f"it is not valid JSON ({error})" if isinstance(error, json.JSONDecodeError | UnicodeError) else error
-        _warn_once(path, f"ignoring the tuning file {path}, and leaving it as it is: {cause}")
+        malformed = isinstance(error, json.JSONDecodeError | UnicodeError | RecursionError)
+        cause = f"it is not valid JSON ({error})" if malformed else error
+        warn_once(path, f"ignoring the tuning file {path}, and leaving it as it is: {cause}")
         return None
 
 
 def read_table(path: Path) -> Table | None:
-    return _read(path, "entries", _parse_entry)
+    """Empty if the file does not exist. None, after one warning, if it cannot be used."""
+    found = _read(path, "entries", _parse_entry)
+    return found[1] if found else None
 
 
 @functools.cache
@@ -116,40 +141,55 @@ def shipped_table(target: str) -> Table:
 
 @functools.cache
 def candidates(family: str) -> tuple[Config, ...]:
-    families = _read(shipped_folder() / "candidates.json", "families", _parse_candidates) or {}
+    _, families = _read(shipped_folder() / "candidates.json", "families", _parse_candidates) or ({}, {})
     return families.get(family, (LAST_RESORT,))
 
 
-def _render(target: str, table: Table) -> str:
-    """One line for each entry, so that tables read and merge well."""
-    lines = []
-    for name, entry in sorted(table.items()):
-        record = {**entry.config._asdict(), **entry._asdict()}
-        fields = {field: value for field, value in record.items() if field != "config" and value is not None}
-        lines.append(f"    {json.dumps(name)}: {json.dumps(fields)}")
-    header = f'{{\n  "version": {FORMAT_VERSION},\n  "target": {json.dumps(target)},\n  "entries": {{\n'
-    return header + ",\n".join(lines) + "\n  }\n}\n"
+def _record(name: str, entry: Entry) -> dict[str, Any]:
+    fields = {**entry.config._asdict(), **entry._asdict()}
+    record = {field: value for field, value in fields.items() if field != "config" and value is not None}
+    # One entry that the reader refuses would cost the whole table.
+    _parse_entry(name, record)
+    return record
+
+
+def _render(saved: dict[str, Any], target: str, entries: Table) -> bytes:
+    """One line for each entry, so that tables read and merge well. Fields that this release does not know are kept."""
+    header = {"version": FORMAT_VERSION, "target": target, **saved}
+    records = {**header.pop("entries", {}), **{name: _record(name, entry) for name, entry in entries.items()}}
+    fields = "".join(f"  {json.dumps(field)}: {json.dumps(value)},\n" for field, value in header.items())
+    lines = ",\n".join(f"    {json.dumps(name)}: {json.dumps(records[name])}" for name in sorted(records))
+    data = f'{{\n{fields}  "entries": {{\n{lines}\n  }}\n}}\n'.encode()
+    _check_size(data, "would become")
+    return data
+
+
+def _replace(path: Path, data: bytes) -> None:
+    # Some network file systems lock within one host only. Two hosts may then lose an entry, but never mix two drafts.
+    draft = path.with_name(f"{path.name}.{platform.node()}.draft")
+    try:
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            draft.unlink()
 
 
 def add_entries(path: Path, target: str, entries: Table) -> bool:
     """Merge entries into a table. A reader, or a crash, sees the old file or the new one and nothing between."""
-    draft = path.with_name(path.name + ".draft")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_name(path.name + ".lock"), timeout=_LOCK_SECONDS):
-            saved = read_table(path)
-            if saved is None:
+        # A table that is a link stays one.
+        real = Path(os.path.realpath(path))
+        real.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(real.with_name(real.name + ".lock"), timeout=_LOCK_SECONDS):
+            found = _read(path, "entries", _parse_entry)
+            if found is None:
                 return False
-            try:
-                with draft.open("w", encoding="utf-8") as file:
-                    file.write(_render(target, {**saved, **entries}))
-                    file.flush()
-                    os.fsync(file.fileno())
-                os.replace(draft, path)
-            finally:
-                with contextlib.suppress(FileNotFoundError):
-                    draft.unlink()
-    except (OSError, NotImplementedError) as error:  # the latter on file systems without locks
-        _warn_once(path, f"cannot save tuning results to {path}, so they last for this process only: {error}")
+            _replace(real, _render(found[0], target, entries))
+    except (OSError, ValueError, NotImplementedError) as error:  # the last on file systems without locks
+        warn_once(path, f"cannot save tuning results to {path}, so they last for this process only: {error}")
         return False
     return True

@@ -4,12 +4,17 @@ import os
 import threading
 from collections.abc import Callable, Iterable
 
+import torch
+
 from triton_ops.plans.records import Config, Hardware, Plan
 from triton_ops.runtime import tables
 from triton_ops.runtime.hardware import nearest_target
 
 # Below this a call is bound by its launch, and block sizes make no difference.
 SMALLEST_TUNED_BYTES = 4 << 20
+
+_tuners: dict[tuple[Hardware, str], "Tuner"] = {}
+_TUNERS_LOCK = threading.Lock()
 
 
 def tuning_enabled() -> bool:
@@ -63,8 +68,46 @@ class Tuner:
         # One at a time: a second thread would disturb the timings, and may want the same bucket.
         with self._lock:
             if plan.bucket not in self.known:
-                winner = fastest(distinct_candidates(plan, self.hardware), time, self.device)
-                self.known[plan.bucket] = winner or tables.Entry(self.default(plan), False)
-                if winner:
-                    tables.add_entries(self.path, self.hardware.target, {plan.bucket: winner})
+                # Another process may have tuned it since this one read the table.
+                saved = (tables.read_table(self.path) or {}).get(plan.bucket)
+                self.known[plan.bucket] = saved or self._measure(plan, time) or tables.Entry(self.default(plan), False)
             return self.known[plan.bucket].config
+
+    def _measure(self, plan: Plan, time: Callable[[Config], float | None]) -> tables.Entry | None:
+        try:
+            winner = fastest(distinct_candidates(plan, self.hardware), time, self.device)
+        except torch.OutOfMemoryError:
+            # The call itself may still fit. Trying again on each call would empty the allocator's cache each time.
+            return None
+        if winner:
+            tables.add_entries(self.path, self.hardware.target, {plan.bucket: winner})
+        return winner
+
+    def reject(self, plan: Plan, config: Config, error: Exception) -> Config:
+        """A table's choice does not fit this GPU. Returns the shipped one, which its bucket uses from now on."""
+        shipped = shipped_config(plan, self.hardware)
+        if config == shipped:
+            raise error
+        self.known[plan.bucket] = tables.Entry(shipped, False)
+        tables.warn_once(
+            self.path,
+            f"the tuning file {self.path} gives {plan.bucket} block_bytes {config.block_bytes} and num_warps "
+            f"{config.num_warps}, which {self.device} cannot run, so the defaults are used: {error}",
+        )
+        return shipped
+
+
+def tuner_for(hardware: Hardware, device: str) -> Tuner:
+    """GPUs of one kind share a tuner, even when threads first ask for it together."""
+    key = hardware, device
+    if tuner := _tuners.get(key):
+        return tuner
+    with _TUNERS_LOCK:
+        if key not in _tuners:
+            _tuners[key] = Tuner(hardware, device)
+        return _tuners[key]
+
+
+def forget_tuners() -> None:
+    """The next large call reads its table again."""
+    _tuners.clear()
