@@ -1,0 +1,74 @@
+"""How many binaries each op needs while a sequence length varies, as it does in serving."""
+
+import random
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import triton_ops as ops
+from benchmarks.schedules import code_of, launches_of, plans_of
+
+_ROUND_LENGTHS = [1, 2, 3, 4, 7, 8, *(1 << power for power in range(4, 14))]
+LENGTHS = sorted(_ROUND_LENGTHS + random.Random(0).sample(sorted(set(range(9, 8192)) - set(_ROUND_LENGTHS)), 44))
+
+
+def _empty(*shape: int) -> Tensor:
+    return torch.empty(shape, dtype=torch.bfloat16, device="meta")
+
+
+def _heads(length: int) -> Tensor:
+    return _empty(2, 32, length, 128).transpose(1, 2)
+
+
+def _tokens(length: int) -> Tensor:
+    return _empty(8, length, 1024)
+
+
+def _scores(length: int) -> Tensor:
+    return _empty(8, 32, length)
+
+
+def _gradient(op: Callable[..., Tensor], x: Tensor, axis: int) -> Tensor:
+    out = x.sum(axis)
+    return op(x, out, out, axis)
+
+
+# The length is an outer axis wherever a model has it there, and also the innermost one, which decides alignment.
+CALLS: dict[str, Callable[[int], Any]] = {
+    "reshape": lambda n: ops.reshape(_heads(n), [2, n, -1]),
+    "reshape_grad": lambda n: ops.reshape_grad(_empty(2, n, 4096), _heads(n)),
+    "flatten": lambda n: ops.flatten(_heads(n), 2),
+    "contiguous": lambda n: ops.contiguous(_heads(n)),
+    "contiguous, transposing": lambda n: ops.contiguous(_tokens(n).mT),
+    "expand": lambda n: ops.expand(_empty(2, 8, 1, n, 128), [2, 8, 4, n, 128]),
+    "expand_as": lambda n: ops.expand_as(_empty(8, 1, 1024), _tokens(n)),
+    "expand_grad": lambda n: ops.expand_grad(_empty(1024), _tokens(n)),
+    "tile": lambda n: ops.tile(_tokens(n), [1, 1, 2]),
+    "stack": lambda n: ops.stack([_tokens(n)] * 2, -1),
+    "unstack": lambda n: ops.unstack(_empty(8, n, 3, 1024), 2),
+    "unstack_grad": lambda n: ops.unstack_grad([_tokens(n), None, _tokens(n)], 2),
+    "concat": lambda n: ops.concat([_empty(2, 8, n, 128), _empty(2, 8, 1, 128)], 2),
+    "concat, innermost": lambda n: ops.concat([_scores(n), _scores(1)], 2),
+    "split": lambda n: ops.split(_tokens(n), [768, 128, 128], 2),
+    "split_with_num": lambda n: ops.split_with_num(_tokens(n), 2, 2),
+    "flip": lambda n: ops.flip(_tokens(n), 1),
+    "roll": lambda n: ops.roll(_tokens(n), 1, 1),
+    "strided_slice": lambda n: ops.strided_slice(_tokens(n), [1], [-1], [-n - 1], [-2]),
+    "sum": lambda n: ops.sum(_tokens(n), 1),
+    "sum, innermost": lambda n: ops.sum(_scores(n), 2),
+    "mean": lambda n: ops.mean(_tokens(n), 1),
+    "amax": lambda n: ops.amax(_tokens(n), 1),
+    "amax, innermost": lambda n: ops.amax(_scores(n), 2),
+    "amin": lambda n: ops.amin(_tokens(n), 1),
+    "absmax": lambda n: ops.absmax(_tokens(n), 2),
+    "amax_grad": lambda n: _gradient(ops.amax_grad, _tokens(n), 1),
+    "amax_grad, innermost": lambda n: _gradient(ops.amax_grad, _scores(n), 2),
+    "amin_grad": lambda n: _gradient(ops.amin_grad, _tokens(n), 1),
+}
+
+
+def count_binaries(call: Callable[[int], Any]) -> int:
+    launches = launches_of(plan for length in LENGTHS for plan in plans_of(call, length))
+    return len({(code_of(launch), launch.index_bits) for launch in launches})

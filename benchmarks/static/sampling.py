@@ -1,0 +1,66 @@
+"""Which programs of a full-size launch to trace, and how many programs each one stands for.
+
+Programs that cover equally much of the same tensor form a class: the interior, or a ragged edge. A few are drawn
+from every class, so totals of bytes and of loop trips are exact, and only effects of alignment are estimates.
+"""
+
+import itertools
+import math
+import random
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from triton_ops.layout import ceil_div
+from triton_ops.plans.records import Const, Launch, map_leaves
+
+_DRAWS = 8
+
+
+class Sample(NamedTuple):
+    program: tuple[int, ...]
+    weight: float
+
+
+def _interior_and_edge(length: int) -> list[range]:
+    return [part for part in (range(length - 1), range(length - 1, length)) if part]
+
+
+def _draw(axes: Sequence[Sequence[int]], draws: int) -> Iterator[tuple[list[int], float]]:
+    """Points of a product of sequences, with their weights."""
+    total = math.prod(map(len, axes))
+    picks = random.Random(total).sample(range(total), min(draws, total))
+    for pick in picks:
+        point = []
+        for axis in axes:
+            pick, position = divmod(pick, len(axis))
+            point.append(axis[position])
+        yield point, total / len(picks)
+
+
+def sample_grid(grid: Sequence[int]) -> list[Sample]:
+    classes = itertools.product(*map(_interior_and_edge, grid))
+    return [Sample(tuple(point), weight) for axes in classes for point, weight in _draw(axes, _DRAWS)]
+
+
+def _first_programs_by_grid(launch: Launch) -> dict[tuple[int, ...], list[int]]:
+    scalars = map_leaves(lambda leaf: leaf.value if isinstance(leaf, Const) else leaf, launch.scalars)
+    if launch.kernel != "strided_copy":
+        return {scalars[0]: [0]}
+    records, shared, slots = scalars[:3]
+    pieces = defaultdict(list)
+    for record in records:
+        if record[0] < launch.programs:
+            pieces[tuple((record + shared)[slot] for slot in slots.grid)].append(record[0])
+    return pieces
+
+
+def sample_launch(launch: Launch) -> list[Sample]:
+    samples = []
+    for (row_count, row_step, _, _, splits, *_), firsts in _first_programs_by_grid(launch).items():
+        for rows, columns in itertools.product(*map(_interior_and_edge, (ceil_div(row_count, row_step), splits))):
+            for (first, row, split), weight in _draw((firsts, rows, columns), _DRAWS):
+                samples.append(Sample((first + row * splits + split, 0, 0), weight))
+    if round(sum(sample.weight for sample in samples)) != launch.programs:
+        raise RuntimeError(f"the grid of {launch.kernel} is not laid out as benchmarks/static/sampling.py expects")
+    return samples
