@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from benchmarks.static import report
-from benchmarks.static.run import run
+from benchmarks.static.run import run, run_inductor
 from benchmarks.static.targets import judge
 from benchmarks.tables import verdict_table
 from benchmarks.workloads import load
@@ -26,9 +26,8 @@ def main() -> None:
     sweeps = options.sweeps or not options.filter
     try:
         workloads = load(options.filter)
-        results = run(
-            workloads, options.targets, inductor=not options.no_inductor, candidates=options.candidates, sweeps=sweeps
-        )
+        results = run(workloads, options.targets, candidates=options.candidates, sweeps=sweeps)
+        results["inductor"] = {} if options.no_inductor else run_inductor(workloads)
     except ValueError as error:
         parser.error(str(error))
     if options.json:

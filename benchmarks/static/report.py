@@ -30,9 +30,8 @@ def detail_table(results: Results) -> Table:
     rows = []
     for name, sides in results["workloads"].items():
         rows.append((name, sides["ours"]["config"], *_cells(sides["ours"]), sides["ours"]["plan"]))
-        for side in ("candidates", "inductor"):
-            label = "  inductor" if side == "inductor" else "  candidate"
-            rows += [(label, row["config"], *_cells(row), "") for row in sides.get(side, ())]
+        for label, others in (("  candidate", sides.get("candidates")), ("  Inductor", results["inductor"].get(name))):
+            rows += [(label, row["config"], *_cells(row), "") for row in others or ()]
     return Table(("workload", "config", *_HEADINGS, "plan"), rows)
 
 

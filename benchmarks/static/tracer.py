@@ -135,7 +135,7 @@ def trace(
 ) -> Traffic:
     """Loops are looked for in the files whose path starts with `source_prefix`."""
     recorder = _Recorder(samples, source_prefix)
-    with np.errstate(all="ignore"), _without_wasted_work(), recorder.attached(grid):
+    with np.errstate(all="ignore"), recorder.attached(grid):
         kernel[(len(samples),)](*arguments)
     requested, loaded, stored, sectors = recorder.totals.tolist()
     programs = sum(sample.weight for sample in samples)
@@ -155,4 +155,5 @@ def trace_launch(launch: Launch, offsets_bytes: Sequence[int] = ()) -> Traffic:
 
     arguments = map_leaves(argument, launch.pointers + launch.scalars)
     kernel = getattr(kernels, launch.kernel)
-    return trace(kernel, arguments, (launch.programs, 1, 1), sample_launch(launch), kernels.__path__[0])
+    with _without_wasted_work():
+        return trace(kernel, arguments, (launch.programs, 1, 1), sample_launch(launch), kernels.__path__[0])

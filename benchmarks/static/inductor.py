@@ -1,0 +1,55 @@
+"""Inductor's side of the static benchmark."""
+
+import math
+import tempfile
+from concurrent.futures import Executor
+from typing import Any
+from unittest import mock
+
+import triton.language as tl
+from triton.runtime import interpreter
+
+from benchmarks.static import tracer as tracing
+from benchmarks.static.figures import LaunchCost, launch_cost, summarise
+from benchmarks.static.inductor_codegen import Candidate, Index, Operand, generate, import_source
+from benchmarks.static.sampling import sample_grid
+from benchmarks.workloads import Workload
+
+_HEADER = """
+import triton
+import triton.language as tl
+from torch._inductor.runtime import triton_helpers
+from torch._inductor.runtime.triton_helpers import libdevice, math as tl_math
+
+@triton.jit
+"""
+
+
+def _argument(value: Operand | Index | int) -> Any:
+    if isinstance(value, Operand):
+        return tracing.pointer(value.storage, value.offset_bytes, tl.str_to_ty(value.element, None))
+    return tracing.integer(*value) if isinstance(value, Index) else value
+
+
+def _trace(candidate: Candidate) -> tracing.Traffic:
+    # Values do not matter here, and a custom reduction is interpreted one element at a time.
+    as_sum = mock.patch.object(interpreter.ReduceOps, "generic_reduce", lambda self, tiles: self.sum(tiles[0]))
+    with tempfile.TemporaryDirectory() as folder, as_sum:
+        kernel = import_source(folder, candidate.name, _HEADER + candidate.source)
+        arguments = [_argument(value) for value in candidate.arguments]
+        return tracing.trace(kernel, arguments, candidate.grid, sample_grid(candidate.grid), folder)
+
+
+def measure(workload: Workload, generator: Executor, tracer: Executor) -> list[dict[str, Any]]:
+    """One row for each candidate. With several kernels, row `i` takes each one's candidate `i`, or else its last."""
+
+    def cost(candidate: Candidate) -> LaunchCost:
+        traffic = tracer.submit(_trace, candidate._replace(asm={})).result()
+        return launch_cost(candidate.asm, math.prod(candidate.grid), candidate.num_warps, traffic)
+
+    launches = generator.submit(generate, workload).result()
+    costs = [[cost(candidate) for candidate in candidates] for candidates in launches]
+    return [
+        {**summarise(workload, [each[min(position, len(each) - 1)] for each in costs]), "config": candidate.label}
+        for position, candidate in enumerate(max(launches, key=len))
+    ]
