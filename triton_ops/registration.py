@@ -4,19 +4,16 @@ A public op is a composite: it checks its arguments, then calls views and primit
 `torch.compile`, reads strides when it runs, and has its own gradient, forward-mode and vmap rules.
 """
 
-import functools
-import hashlib
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import torch
-import torch._inductor.config
 from torch import Tensor
 from torch._C._dynamo import eval_frame
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
+import triton_ops.compile_cache  # noqa: F401  (keys the caches before any op can be compiled)
 from triton_ops.runtime import launcher
 
 NAMESPACE = "phi_triton"
@@ -30,7 +27,7 @@ unsafe_view = torch.ops.aten._unsafe_view.default
 """Reshape a tensor that nothing else refers to, without making the result a view."""
 
 
-def _untraced(function: _Function) -> _Function:
+def untraced(function: _Function) -> _Function:
     """After a graph break, Dynamo would otherwise try to compile the Python that the dispatcher calls."""
     skip = eval_frame._FrameAction.SKIP
     eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
@@ -50,7 +47,7 @@ def composite(schema: str) -> Callable[[_Function], _Function]:
         op = _define(schema)
         # The other keys run before decomposition, and their fallbacks refuse ops that alias or take lists.
         for key in ("CompositeImplicitAutograd", "FuncTorchBatched", "Batched", "Functionalize"):
-            _library.impl(op, _untraced(function), key)
+            _library.impl(op, untraced(function), key)
         return function
 
     return register
@@ -106,7 +103,7 @@ def _register(primitive: type[Primitive]) -> None:
     def first_tensor(arguments: Sequence[Any]) -> Tensor:
         return next(tensor for tensor in arguments[0] if tensor is not None) if takes_list else arguments[0]
 
-    @_untraced
+    @untraced
     def execute(*arguments: Any) -> Any:
         if launcher.runs_kernels(first_tensor(arguments)):
             result = allocate(*arguments)
@@ -116,7 +113,7 @@ def _register(primitive: type[Primitive]) -> None:
             fake(*arguments)
         return primitive.reference(*arguments)
 
-    @_untraced
+    @untraced
     def fake(*arguments: Any) -> Any:
         result = allocate(*arguments)
         if launcher.recording.sink is not None and not isinstance(
@@ -191,10 +188,10 @@ def _autograd_kernel(primitive: type[Primitive], execute: Callable[..., Any]) ->
         return _as_outputs(primitive.jvp(ctx, *tangents))
 
     steps: list[Callable[..., Any]] = [forward, setup_context, backward, jvp]
-    methods = {step.__name__: staticmethod(_untraced(step)) for step in steps}
+    methods = {step.__name__: staticmethod(untraced(step)) for step in steps}
     function: Any = type(f"PhiTriton{primitive.__name__}", (torch.autograd.function._SingleLevelFunction,), methods)
 
-    @_untraced
+    @untraced
     def kernel(keyset: Any, *arguments: Any) -> Any:
         tensors, options = primitive.tensors_and_options(arguments)
         grad_enabled = torch.is_grad_enabled()
@@ -235,22 +232,3 @@ class _ViewWithGradient(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> Any:
         return ctx.gradient(gradients[0]), None, None
-
-
-@functools.cache
-def _source_hash() -> str:
-    package = Path(__file__).parent
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(package.rglob("*.py")))).hexdigest()
-
-
-def key_compile_cache(name: str, value: str) -> None:
-    """Make `value` part of the key of `torch.compile`'s disk caches."""
-    config = torch._inductor.config
-    config.unsafe_marked_cacheable_functions = {
-        **config.unsafe_marked_cacheable_functions,
-        f"{NAMESPACE}.{name}": value,
-    }
-
-
-# Those caches know a composite by its name alone, and would serve an older release's decomposition.
-key_compile_cache("source", _source_hash())

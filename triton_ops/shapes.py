@@ -2,7 +2,9 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any, TypeVar, cast
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -43,19 +45,23 @@ def cached_unless_symbolic(function: _Function) -> _Function:
 
 
 def _runs(shape: Sequence[int], strides: Sequence[int]) -> list[tuple[int, int]]:
-    """Innermost first, each evenly spaced run of axes: the elements up to its end, and its stride."""
+    """Innermost first, the size and stride of each evenly spaced run of axes."""
     runs: list[tuple[int, int]] = []
-    elements, next_stride = 1, 0
+    next_stride = 0
     for size, stride in zip(reversed(shape), reversed(strides), strict=True):
         if is_known(size == 1):
             continue
-        elements = elements * size
         if runs and is_known(stride == next_stride):
-            runs[-1] = (elements, runs[-1][1])
+            runs[-1] = (runs[-1][0] * size, runs[-1][1])
         else:
-            runs.append((elements, stride))
+            runs.append((size, stride))
         next_stride = size * stride
     return runs
+
+
+def run_sizes(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
+    """The shape with the fewest axes that is a view."""
+    return [size for size, _ in reversed(_runs(shape, strides))]
 
 
 @cached_unless_symbolic
@@ -67,7 +73,7 @@ def can_view(shape: Sequence[int], strides: Sequence[int], target: Sequence[int]
     # Only equalities are asked, so a guard fails only when the answer may change.
     return all(
         any(is_certain(elements == end) for end in ends) or any(is_known(elements == end) for end in ends)
-        for elements, _ in _runs(shape, strides)[:-1]
+        for elements in accumulate([size for size, _ in _runs(shape, strides)[:-1]], operator.mul)
     )
 
 

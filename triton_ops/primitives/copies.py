@@ -10,7 +10,7 @@ from triton_ops import reference
 from triton_ops.plans import movement
 from triton_ops.registration import Primitive
 from triton_ops.runtime.launcher import launch, note_view
-from triton_ops.shapes import can_view
+from triton_ops.shapes import can_view, run_sizes
 
 
 class Copy(Primitive):
@@ -42,6 +42,9 @@ def view_or_copy(op: str, x: Tensor, shape: Sequence[int], viewable: bool) -> Te
     if not viewable:
         return Copy.op(x, shape)
     note_view(op)
+    if type(x) is not Tensor and isinstance(x.numel(), torch.SymInt):
+        # PyTorch guards a general view on which sizes divide which. Merging and then splitting needs no guard.
+        x = x.view(run_sizes(x.shape, x.stride()))
     view = x.view(shape)
     if view.grad_fn is not None:
         view.grad_fn.register_prehook(_ViewableGradient(x.shape))

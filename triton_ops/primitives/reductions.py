@@ -73,6 +73,8 @@ class _Reduction(Primitive):
             x, out, counts = ctx.saved_tensors
             return TieGradient.op(x.detach(), out.detach(), gradient, counts, axes, False, kind == "absmax")
         if kind == "mean":
+            # PyTorch cannot divide complex32.
+            gradient = gradient.to(torch.complex64) if gradient.dtype == torch.complex32 else gradient
             gradient = gradient / math.prod(ctx.input_shape[axis] for axis in axes)
         return Expand.op(with_kept_axes(gradient.to(ctx.input_dtype), len(ctx.input_shape), axes), ctx.input_shape)
 

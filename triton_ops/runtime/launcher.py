@@ -82,9 +82,6 @@ def executor_for(device: torch.device) -> Any:
     return Gpu(device.index)
 
 
-_tuner_for = functools.cache(tuning.Tuner)
-
-
 class _Call:
     """A plan on one device. It holds no tensor."""
 
@@ -113,18 +110,25 @@ class _Call:
         except self.executor.candidate_errors:
             return None
 
-    def choose(self, tensors: Tensors) -> Config:
-        # Block sizes set the order of additions, so a deterministic run cannot let timings choose them.
-        if not self.tunable or torch.are_deterministic_algorithms_enabled():
-            return self.shipped
-        tuner = _tuner_for(self.executor.hardware, self.executor.name)
+    def tuned_config(self, tuner: tuning.Tuner, tensors: Tensors) -> Config:
         if config := tuner.lookup(self.plan):
             return config
         if tuning.tuning_enabled() and not self.executor.is_capturing():
-            # Timing needs a buffer to flush the cache with. The call itself may still fit.
-            with contextlib.suppress(torch.OutOfMemoryError):
-                return tuner.tune(self.plan, functools.partial(self.time, tensors))
+            return tuner.tune(self.plan, functools.partial(self.time, tensors))
         return tuner.default(self.plan)
+
+    def run(self, tensors: Tensors) -> None:
+        if _forced_configs:
+            return self.start(_forced_configs[-1], tensors, _observers)
+        # Block sizes set the order of additions, so a deterministic run cannot let timings choose them.
+        if not self.tunable or torch.are_deterministic_algorithms_enabled():
+            return self.start(self.shipped, tensors, _observers)
+        tuner = tuning.tuner_for(self.executor.hardware, self.executor.name)
+        config = self.tuned_config(tuner, tensors)
+        try:
+            self.start(config, tensors, _observers)
+        except self.executor.candidate_errors as error:
+            self.start(tuner.reject(self.plan, config, error), tensors, _observers)
 
 
 def _layout(shape: Sequence[int], strides: tuple[int, ...], dtype: torch.dtype, address: int) -> Layout:
@@ -138,8 +142,9 @@ def _prepare(planner: Planner, options: tuple[Hashable, ...], device: torch.devi
 
 def clear_caches() -> None:
     """Forget plans, devices and tuning results read from disk."""
-    for cached in (_prepare, executor_for, _tuner_for):
-        cached.cache_clear()
+    _prepare.cache_clear()
+    executor_for.cache_clear()
+    tuning.forget_tuners()
 
 
 def launch(planner: Planner, tensors: Tensors, *options: Hashable) -> None:
@@ -152,7 +157,7 @@ def launch(planner: Planner, tensors: Tensors, *options: Hashable) -> None:
     described = [(t.shape, t.stride(), t.dtype, t.data_ptr() % VECTOR_BYTES) for t in tensors]
     call = _prepare(planner, options, tensors[0].device, *described)
     with call.executor.current():
-        call.start(_forced_configs[-1] if _forced_configs else call.choose(tensors), tensors, _observers)
+        call.run(tensors)
 
 
 def note_view(op: str) -> None:

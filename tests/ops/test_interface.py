@@ -1,0 +1,75 @@
+"""Programs and saved exports depend on these names and schemas."""
+
+import inspect
+
+import pytest
+import torch
+
+import triton_ops
+from tests.support import assert_equal, kernels_run, randn
+
+REDUCTION = "(Tensor x, int[1]? axis=None, bool keepdim=False) -> Tensor"
+TIE_GRADIENT = (
+    "(Tensor x, Tensor out, Tensor out_grad, int[1]? axis=None, bool keepdim=False, bool reduce_all=False,"
+    " bool nan_equal=False) -> Tensor"
+)
+PUBLIC = [
+    "reshape(Tensor(a) x, SymInt[] shape) -> Tensor(a)",
+    "reshape_grad(Tensor x, Tensor(a) out_grad) -> Tensor(a)",
+    "contiguous(Tensor(a) x, *, MemoryFormat memory_format=contiguous_format) -> Tensor(a)",
+    "expand(Tensor x, SymInt[] shape) -> Tensor",
+    "expand_grad(Tensor x, Tensor out_grad) -> Tensor",
+    "stack(Tensor[] x, int axis=0) -> Tensor",
+    "unstack(Tensor x, int axis=0, int num=0) -> Tensor[]",
+    "unstack_grad(Tensor?[] out_grad, int axis=0) -> Tensor",
+    "sum(Tensor x, int[1]? axis=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+    *(name + REDUCTION for name in ("amax", "amin", "mean", "absmax")),
+    *(name + TIE_GRADIENT for name in ("amax_grad", "amin_grad")),
+    "concat(Tensor[] x, int axis=0) -> Tensor",
+    "split(Tensor x, SymInt[] sections, int axis=0) -> Tensor[]",
+    "split_with_num(Tensor x, int num, int axis=0) -> Tensor[]",
+    "tile(Tensor x, SymInt[] repeat_times) -> Tensor",
+    "flip(Tensor x, int[1] axis) -> Tensor",
+    "roll(Tensor x, SymInt[] shifts, int[1]? axis=None) -> Tensor",
+    "roll.single(Tensor x, SymInt shifts, int[1]? axis=None) -> Tensor",
+    "expand_as(Tensor x, Tensor y) -> Tensor",
+    "flatten(Tensor(a) x, int start_axis=0, int stop_axis=-1) -> Tensor(a)",
+    "strided_slice(Tensor(a) x, int[] axes, SymInt[] starts, SymInt[] ends, SymInt[] strides) -> Tensor(a)",
+]
+PRIVATE = [
+    "_copy(Tensor x, SymInt[] shape) -> Tensor",
+    "_expand(Tensor x, SymInt[] shape) -> Tensor",
+    "_take_slice(Tensor x, SymInt[] starts, SymInt[] steps, SymInt[] shape) -> Tensor",
+    "_scatter_slice(Tensor x, SymInt[] starts, SymInt[] steps, SymInt[] shape) -> Tensor",
+    "_roll(Tensor x, SymInt[] shifts) -> Tensor",
+    "_flat_roll(Tensor x, SymInt shift, int[] order) -> Tensor",
+    "_join(Tensor?[] pieces, int axis, SymInt[]? lengths) -> Tensor",
+    "_cut(Tensor x, int axis, SymInt[]? lengths, int[]? wanted) -> Tensor[]",
+    "_reduce(Tensor x, str kind, int[] axes, bool keepdim, ScalarType dtype) -> Tensor",
+    "_counted_extremum(Tensor x, str kind, int[] axes, bool keepdim) -> (Tensor, Tensor)",
+    "_tie_gradient(Tensor x, Tensor out, Tensor out_grad, Tensor? counts, int[] axes, bool nan_equal, bool absolute)"
+    " -> Tensor",
+]
+
+
+def test_the_namespace_holds_exactly_these_schemas():
+    registered = {str(schema) for schema in torch._C._jit_get_all_schemas() if schema.name.startswith("phi_triton::")}
+    assert registered == {str(torch._C.parse_schema(f"phi_triton::{schema}")) for schema in PUBLIC + PRIVATE}
+
+
+@pytest.mark.parametrize("schema", PUBLIC, ids=lambda schema: schema.partition("(")[0])
+def test_each_op_is_a_documented_function_with_the_same_arguments(schema):
+    parsed = torch._C.parse_schema(schema)
+    function = getattr(triton_ops, parsed.name)
+    names = [argument.name for argument in parsed.arguments]
+    assert list(inspect.signature(function).parameters) == names + ["dim"] * ("axis" in names)
+    assert function.__doc__ and parsed.name in triton_ops.__all__
+
+
+def test_dim_is_another_name_for_axis():
+    x = randn(2, 3)
+    with kernels_run(4):
+        assert_equal(triton_ops.amax(x, dim=0), x.amax(0))
+        assert_equal(triton_ops.stack((x, x), dim=1), torch.stack((x, x), 1))
+        assert_equal(triton_ops.flip(x, dim=(0, 1)), x.flip(0, 1))
+        assert_equal(triton_ops.roll(x, 1, dim=1), x.roll(1, 1))

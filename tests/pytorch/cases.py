@@ -1,0 +1,77 @@
+"""One call of every op, beside the PyTorch expression that means the same. Each takes an x of shape [A, B, 6]."""
+
+import torch
+
+ops = torch.ops.phi_triton
+
+
+def _tie_gradient(x, out_grad, extremum):
+    mask = x == extremum(x.detach(), 1, True)
+    return out_grad.unsqueeze(1) * mask / mask.sum(1, True)
+
+
+CASES = {
+    "reshape": (lambda x: ops.reshape(x.transpose(0, 2), [0, -1]), lambda x: x.transpose(0, 2).reshape(6, -1)),
+    "reshape-view": (lambda x: ops.reshape(x, [0, 0, 2, -1]), lambda x: x.unflatten(2, (2, 3))),
+    "reshape_grad": (lambda x: ops.reshape_grad(x, x.transpose(0, 2)), lambda x: x.transpose(0, 2).reshape(x.shape)),
+    "contiguous": (lambda x: ops.contiguous(x.transpose(1, 2)), lambda x: x.transpose(1, 2)),
+    "contiguous-channels_last": (
+        lambda x: ops.contiguous(x[None], memory_format=torch.channels_last),
+        lambda x: x[None],
+    ),
+    "flatten": (lambda x: ops.flatten(x.transpose(0, 1), 0, 1), lambda x: x.transpose(0, 1).flatten(0, 1)),
+    "expand": (lambda x: ops.expand(x[:, :1], [2, -1, x.shape[1], 6]), lambda x: x[:, :1].expand(2, *x.shape)),
+    "expand_as": (lambda x: ops.expand_as(x[0], x), lambda x: x[0].expand_as(x)),
+    "expand_grad": (lambda x: ops.expand_grad(x[0, :, :1], x), lambda x: x.sum(0).sum(1, True)),
+    "tile": (lambda x: ops.tile(x, [2, 1, 1, 2]), lambda x: x.tile(2, 1, 1, 2)),
+    "stack": (
+        lambda x: ops.stack([x, x.cos(), torch.ones_like(x)], -1),
+        lambda x: torch.stack([x, x.cos(), x * 0 + 1], -1),
+    ),
+    "unstack": (lambda x: ops.unstack(x, 2)[1::3], lambda x: list(x.unbind(2)[1::3])),
+    "unstack_grad": (lambda x: ops.unstack_grad([None, x, x.cos()], 1), lambda x: torch.stack([x * 0, x, x.cos()], 1)),
+    "concat": (lambda x: ops.concat([x, x[:, 1:].cos()], 1), lambda x: torch.cat([x, x[:, 1:].cos()], 1)),
+    "split": (lambda x: ops.split(x, [1, -1], 1), lambda x: [x[:, :1], x[:, 1:]]),
+    "split_with_num": (lambda x: ops.split_with_num(x, 3, 2), lambda x: list(x.chunk(3, 2))),
+    "flip": (lambda x: ops.flip(x, [0, 2]), lambda x: x.flip(0, 2)),
+    "roll": (lambda x: ops.roll(x, [1, x.shape[0]], [1, 2]), lambda x: x.roll([1, x.shape[0]], [1, 2])),
+    "roll-flat": (lambda x: ops.roll(x.transpose(0, 1), 7), lambda x: x.transpose(0, 1).roll(7)),
+    "strided_slice": (
+        lambda x: ops.strided_slice(x, [1, 2], [-1, 1], [0, 6], [-1, 2]),
+        lambda x: x[:, 1:, 1::2].flip(1),
+    ),
+    "strided_slice-view": (lambda x: ops.strided_slice(x, [1, 2], [1, 0], [2**62, 6], [1, 2]), lambda x: x[:, 1:, ::2]),
+    "sum": (lambda x: ops.sum(x, [0, 2]), lambda x: x.sum((0, 2))),
+    "mean": (lambda x: ops.mean(x, 1, True), lambda x: x.mean(1, True)),
+    "amax": (lambda x: ops.amax(x, 1), lambda x: x.amax(1)),
+    "amax-counted": (lambda x: ops.amax(x.repeat(1, 1, 50), 2), lambda x: x.amax(2)),
+    "amin": (lambda x: ops.amin(x), lambda x: x.amin()),
+    "absmax": (lambda x: ops.absmax(x, [1, 2], True), lambda x: x.abs().amax((1, 2), True)),
+    "amax_grad": (
+        lambda x: ops.amax_grad(x, x.amax(1), x[:, 0].cos(), 1),
+        lambda x: _tie_gradient(x, x[:, 0].cos(), torch.amax),
+    ),
+    "amin_grad": (
+        lambda x: ops.amin_grad(x, x.amin(1), x[:, 0].cos(), 1),
+        lambda x: _tie_gradient(x, x[:, 0].cos(), torch.amin),
+    ),
+}
+VIEWS = ("reshape-view", "strided_slice-view")
+
+
+def as_list(result):
+    return list(result) if isinstance(result, list | tuple) else [result]
+
+
+def loss_of(function):
+    """A scalar in which every position of every output counts differently, and has a second derivative."""
+
+    def loss(x):
+        flat = torch.cat([out.reshape(-1) for out in as_list(function(x))])
+        return (flat * torch.arange(flat.numel(), device=flat.device, dtype=flat.dtype).cos()).sin().sum()
+
+    return loss
+
+
+def every_op(x, which=0):
+    return [out for pair in CASES.values() for out in as_list(pair[which](x))]
