@@ -1,18 +1,18 @@
 """The rows of workloads.json: their inputs, our call, and the PyTorch call that gives the same result."""
 
-import json
-import math
+import functools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-import triton_ops
+from triton_ops.cli.calls import Call, parse_call, read_rows
 
+FILE = Path(__file__).with_name("workloads.json")
 LARGE_BYTES = 32_000_000
 REDUCTIONS = ("expand_grad", "sum", "amax", "absmax")
 # Their layouts reach 128-bit accesses only through an aligned window or a shuffle in shared memory.
@@ -20,24 +20,11 @@ AWKWARD = frozenset(
     "lm_head_transpose_odd ragged_feature_concat maxsim maxsim_grad splade_pool splade_pool_grad nhwc_to_nchw_7x7 "
     "vit_patchify hwc_to_chw_u8 bias_grad_rgb_nhwc".split()
 )
+_ROUNDING = ("expand_grad", "sum", "amax_grad")
+_ORDER_OF_ADDITIONS = 1e-4
+_COMPARED_AT_ONCE = 1 << 26
 
 Result = Tensor | Sequence[Tensor]
-
-
-class View(NamedTuple):
-    """In elements."""
-
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    offset: int = 0
-
-    @property
-    def storage_size(self) -> int:
-        return self.offset + 1 + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
-
-    @property
-    def distinct_elements(self) -> int:
-        return math.prod(size for size, stride in zip(self.shape, self.strides, strict=True) if stride)
 
 
 def _tie_gradient(x: Tensor, out: Tensor, out_grad: Tensor, axis: Sequence[int]) -> Tensor:
@@ -68,22 +55,8 @@ _PYTORCH: dict[str, Callable[..., Result]] = {
 }
 
 
-def random_values(count: int, dtype: torch.dtype, device: torch.device | str) -> Tensor:
-    """Never constant: a GPU draws less power, and runs faster, on data that does not toggle."""
-    if dtype.itemsize == 1:
-        # Below 127 no fp8 format has a NaN, so results can be compared.
-        return torch.randint(0, 120, (count,), dtype=torch.uint8, device=device).view(dtype)
-    return torch.randn(count, dtype=dtype, device=device)
-
-
 @dataclass(frozen=True)
-class Workload:
-    name: str
-    op: str
-    dtype: torch.dtype
-    views: tuple[View, ...]
-    args: Mapping[str, Any]
-    count: int  # how many times the views are repeated
+class Workload(Call):
     min_bytes: int  # one read of the input and one write of the output
 
     @property
@@ -98,20 +71,6 @@ class Workload:
     def larger_side_bytes(self) -> int:
         return max(self.input_bytes, self.min_bytes - self.input_bytes)
 
-    def inputs(self, device: torch.device | str, fill: Callable[..., Tensor] = random_values) -> list[Tensor]:
-        """The tensors that both calls take. `fill(count, dtype, device)` makes each one's storage."""
-        tensors = [fill(view.storage_size, self.dtype, device).as_strided(*view) for view in self.views * self.count]
-        if self.op == "amax_grad":
-            out = tensors[0].amax(self.args["axis"], keepdim=True)
-            tensors += [out, fill(out.numel(), self.dtype, device).view(out.shape)]
-        return tensors
-
-    def ours(self, *inputs: Tensor) -> Result:
-        function = getattr(triton_ops, self.op)
-        if self.op == "expand_grad":
-            return function(torch.empty(self.args["x_shape"], device="meta"), *inputs)
-        return function(inputs, **self.args) if self.op in ("stack", "concat") else function(*inputs, **self.args)
-
     def pytorch(self, *inputs: Tensor) -> Result:
         return _PYTORCH[self.op](*inputs, **self.args)
 
@@ -120,26 +79,47 @@ def as_list(result: Result) -> list[Tensor]:
     return [result] if isinstance(result, Tensor) else list(result)
 
 
-def load(pattern: str = "") -> list[Workload]:
-    """The workloads whose name or op matches a regular expression."""
+def _parse(row: Any) -> Workload:
+    call = parse_call(row)
+    if call.op not in _PYTORCH or type(row.get("min_bytes")) is not int or row["min_bytes"] < 2:
+        raise ValueError(f'{call.name} needs "min_bytes", and one of the ops {", ".join(_PYTORCH)}')
+    return Workload(**vars(call), min_bytes=row["min_bytes"])
+
+
+@functools.cache
+def _read(path: Path) -> list[Workload]:
+    return [_parse(row) for row in read_rows(path)]
+
+
+def load(pattern: str = "", path: Path = FILE) -> list[Workload]:
+    """The workloads whose name holds a match of a regular expression, or whose op is one."""
     try:
         wanted = re.compile(pattern)
     except re.error as error:
         raise ValueError(f"the filter {pattern!r} is not a regular expression: {error}") from None
-    rows = json.loads(Path(__file__).with_name("workloads.json").read_text(encoding="utf-8"))
-    workloads = [
-        Workload(
-            row["name"],
-            row["op"],
-            getattr(torch, row["dtype"]),
-            tuple(View(tuple(view["shape"]), tuple(view["strides"]), view["offset"]) for view in row["inputs"]),
-            row["args"],
-            row.get("count", 1),
-            row["min_bytes"],
-        )
-        for row in rows
-        if wanted.search(row["name"]) or wanted.fullmatch(row["op"])
-    ]
+    workloads = [workload for workload in _read(path) if wanted.search(workload.name) or wanted.fullmatch(workload.op)]
     if not workloads:
-        raise ValueError(f"the filter {pattern!r} matches none of: {', '.join(row['name'] for row in rows)}")
+        raise ValueError(f"the filter {pattern!r} matches none of: {', '.join(each.name for each in _read(path))}")
     return workloads
+
+
+def disagreement(workload: Workload, actual: Result, expected: Result) -> str | None:
+    """Why two results differ: in any bit, or for sums and quotients by more than rounding."""
+    pairs = list(zip(as_list(actual), as_list(expected), strict=False))
+    if len(as_list(actual)) != len(as_list(expected)) or any(
+        (a.shape, a.dtype) != (e.shape, e.dtype) for a, e in pairs
+    ):
+        return "the shapes or dtypes differ"
+    for position, tensors in enumerate(pairs):
+        # In parts, because a comparison makes temporaries.
+        for ours, theirs in zip(*(tensor.reshape(-1).split(_COMPARED_AT_ONCE) for tensor in tensors), strict=True):
+            if workload.op in _ROUNDING and theirs.is_floating_point():
+                tolerance = max(2 * torch.finfo(theirs.dtype).eps, _ORDER_OF_ADDITIONS)
+                # A sum that cancels keeps the error of its larger terms.
+                floor = 0.0 if workload.op == "amax_grad" else _ORDER_OF_ADDITIONS * float(theirs.abs().max())
+                same = torch.allclose(ours, theirs, rtol=tolerance, atol=floor + torch.finfo(theirs.dtype).tiny)
+            else:
+                same = torch.equal(ours.view(torch.uint8), theirs.view(torch.uint8))
+            if not same:
+                return f"the values of output {position} differ"
+    return None

@@ -19,6 +19,7 @@ from triton.compiler import ASTSource
 
 from benchmarks import stub_driver
 from benchmarks.workloads import Workload
+from triton_ops.cli.calls import empty_values
 
 
 class Operand(NamedTuple):
@@ -74,11 +75,8 @@ def _wrapper_source(workload: Workload) -> str:
     def stop(graph: GraphLowering) -> None:
         raise _Generated(graph.codegen()[0].value)
 
-    def empty(count: int, dtype: torch.dtype, device: str) -> torch.Tensor:
-        return torch.empty(count, dtype=dtype, device=device)
-
     with FakeTensorMode(allow_non_fake_inputs=True):
-        inputs = workload.inputs("cuda", empty)
+        inputs = workload.inputs("cuda", empty_values)
     torch.compiler.reset()
     try:
         with mock.patch.object(GraphLowering, "compile_to_module", stop):

@@ -1,0 +1,86 @@
+"""A workload at a size that the interpreter can run, and that launches the same kernels as the full size."""
+
+import dataclasses
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from benchmarks.schedules import code_of, plans_of
+from benchmarks.workloads import Workload, as_list
+from triton_ops.cli.calls import View, empty_values
+from triton_ops.plans.records import Config, Hardware
+from triton_ops.runtime.hardware import TARGETS
+from triton_ops.runtime.tuning import shipped_config
+
+_SMALL_ENOUGH_BYTES = 128 << 10
+# Sizes keep their remainder by this, and with it their alignment and their ragged edges.
+_KEPT_MODULUS = 32
+_SHAPE_ARGUMENTS = ("shape", "x_shape")
+
+
+class Reduced(NamedTuple):
+    """Plans split work by the number of multiprocessors, so the GPU shrinks along with the tensors."""
+
+    workload: Workload
+    hardware: Hardware
+    config: Config
+
+
+def kernels_of(workload: Workload, hardware: Hardware, config: Config) -> list[Hashable]:
+    plans = plans_of(workload.ours, *workload.inputs("meta", empty_values))
+    return [code_of(launch) for plan in plans for launch in plan.schedule(config, hardware).launches]
+
+
+def _resized_view(view: View, axis: int, old: int, new: int) -> View:
+    """Whatever stepped over the whole axis now steps over the shorter one."""
+    if view.shape[axis] != old:
+        return view
+    step = view.strides[axis]
+
+    def closer(distance: int) -> int:
+        return distance - distance // (old * step) * (old - new) * step if step else distance
+
+    shape = (*view.shape[:axis], new, *view.shape[axis + 1 :])
+    return View(shape, tuple(map(closer, view.strides)), closer(view.offset))
+
+
+def _resized(workload: Workload, axis: int, old: int, new: int) -> Workload:
+    views = tuple(_resized_view(view, axis, old, new) for view in workload.views)
+    args, from_end = dict(workload.args), len(views[0].shape) - axis
+    for name in args.keys() & _SHAPE_ARGUMENTS:
+        args[name] = [
+            new if (len(args[name]) - at, size) == (from_end, old) else size for at, size in enumerate(args[name])
+        ]
+    smaller = dataclasses.replace(workload, views=views, args=args)
+    outputs = as_list(smaller.ours(*smaller.inputs("meta", empty_values)))
+    return dataclasses.replace(smaller, min_bytes=smaller.input_bytes + sum(out.nbytes for out in outputs))
+
+
+def _smaller(current: Reduced) -> Iterator[Reduced]:
+    """Outer axes first, and the larger steps first."""
+    workload, hardware, _ = current
+    for axis, sizes in enumerate(zip(*(view.shape for view in workload.views), strict=True)):
+        if workload.op == "split" and axis == workload.args["axis"] % len(workload.views[0].shape):
+            continue
+        old = max(sizes)
+        for divisor in (16, 2):
+            new = max(old // divisor, 2)
+            new += (old - new) % _KEPT_MODULUS if new >= _KEPT_MODULUS else 0
+            if new < old:
+                smaller = _resized(workload, axis, old, new)
+                for count in dict.fromkeys(max(hardware.multiprocessors // by, 1) for by in (divisor, 1)):
+                    yield current._replace(workload=smaller, hardware=hardware._replace(multiprocessors=count))
+    if hardware.multiprocessors > 1:
+        yield current._replace(hardware=hardware._replace(multiprocessors=hardware.multiprocessors // 2))
+
+
+def reduce_size(workload: Workload, hardware: Hardware = TARGETS["sm_90"]) -> Reduced:
+    """Every launch keeps its kernel, tile, accesses and warps. Only 64-bit indices become 32-bit ones."""
+    first_plan = plans_of(workload.ours, *workload.inputs("meta", empty_values))[0]
+    current = Reduced(workload, hardware, shipped_config(first_plan, hardware))
+    wanted = kernels_of(*current)
+    while current.workload.min_bytes > _SMALL_ENOUGH_BYTES:
+        step = next((smaller for smaller in _smaller(current) if kernels_of(*smaller) == wanted), None)
+        if step is None:
+            break
+        current = step
+    return current

@@ -1,0 +1,140 @@
+"""The `phi-triton` command."""
+
+import argparse
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import triton_ops
+from triton_ops.cli.calls import OPS, Call, empty_values, parse_call, read_rows
+from triton_ops.cli.check import check
+from triton_ops.cli.tune import tune
+from triton_ops.runtime.hardware import TARGETS
+
+_EXAMPLES = """examples:
+  phi-triton %(command)s contiguous --shape 768,50257 --strides 1,768 --dtype float16
+  phi-triton %(command)s amax axis=0,1 --shape 16384,4096 --dtype bfloat16
+  phi-triton %(command)s concat axis=1 --shape 1000,30108 --shape 1000,624
+  phi-triton %(command)s expand_grad x_shape=[3072] --shape 16,1024,3072
+
+The input of a gradient op is out_grad, with x_shape= for x; that of amax_grad and amin_grad is x.
+expand_as takes y_shape=."""
+
+
+def _integers(text: str) -> list[int]:
+    try:
+        return [int(part) for part in text.strip("[]()").replace(",", " ").split()]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of integers, such as 8,128") from None
+
+
+def _keyword(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals or not name.isidentifier():
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE, such as axis=1 or shape=[8,-1]")
+    for spelling in (value.lower().replace("none", "null"), f"[{value}]"):
+        try:
+            return name, json.loads(spelling)
+        except ValueError:
+            continue
+    return name, value
+
+
+def _call_parser(commands: Any, command: str, summary: str) -> argparse.ArgumentParser:
+    parser = commands.add_parser(
+        command,
+        help=summary,
+        description=summary,
+        epilog=_EXAMPLES % {"command": command},
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("op", nargs="?", metavar="OP", help=f"one of {', '.join(OPS)}")
+    parser.add_argument("args", nargs="*", type=_keyword, metavar="NAME=VALUE", help="the op's other arguments")
+    parser.add_argument("--shape", type=_integers, action="append", help="of the input; repeat it for a list")
+    parser.add_argument("--strides", type=_integers, action="append", help="in elements (default: row-major)")
+    parser.add_argument("--offset", type=int, default=0, help="the storage offset, in elements")
+    parser.add_argument("--dtype", default="float32", help="(default: float32)")
+    parser.add_argument("--count", type=int, default=1, help="repeat the inputs this many times, for a list")
+    return parser
+
+
+def _described_call(options: argparse.Namespace) -> Call:
+    if not options.op or not options.shape:
+        raise ValueError("give an op and its --shape")
+    strides = options.strides or [None] * len(options.shape)
+    if len(strides) != len(options.shape):
+        raise ValueError("give --strides once for each --shape, or not at all")
+    inputs = [
+        {"shape": shape, "strides": steps, "offset": options.offset}
+        for shape, steps in zip(options.shape, strides, strict=True)
+    ]
+    row = {"op": options.op, "dtype": options.dtype, "args": dict(options.args), "count": options.count}
+    return parse_call({**row, "inputs": inputs})
+
+
+def _explain(options: argparse.Namespace) -> int:
+    call = _described_call(options)
+    inputs = call.inputs("meta", empty_values)
+    if options.backward and not (call.dtype.is_floating_point or call.dtype.is_complex):
+        raise ValueError(f"--backward needs a dtype that has gradients, not {call.dtype}")
+
+    def forward_and_backward(*leaves: torch.Tensor) -> None:
+        result = call.ours(*[leaf.requires_grad_() for leaf in leaves])
+        outputs = [result] if isinstance(result, torch.Tensor) else result
+        torch.autograd.grad(outputs, leaves, [out.new_empty(out.shape) for out in outputs], allow_unused=True)
+
+    try:
+        print(
+            triton_ops.explain(forward_and_backward if options.backward else call.ours, *inputs, target=options.target)
+        )
+    except RuntimeError as error:
+        raise ValueError(str(error)) from error
+    return 0
+
+
+def _tune(options: argparse.Namespace) -> int:
+    if bool(options.workloads) == bool(options.op or options.shape):
+        raise ValueError("give either an op and its --shape, or --workloads")
+    calls = list(map(parse_call, read_rows(options.workloads))) if options.workloads else [_described_call(options)]
+    return tune(calls, options.export)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="phi-triton", description="Check, explain and tune the phi_triton ops.")
+    parser.add_argument("--version", action="version", version=f"phi-triton {triton_ops.__version__}")
+    commands = parser.add_subparsers(required=True, dest="command")
+
+    summary = "run every op and its gradient against PyTorch, and print the versions that a bug report needs"
+    checking = commands.add_parser("check", help=summary, description=summary)
+    checking.set_defaults(run=lambda options: check(), parser=checking)
+
+    explaining = _call_parser(commands, "explain", "show the launches and machine code of a call; needs no GPU")
+    explaining.add_argument("--target", choices=TARGETS, default="sm_90", help="(default: sm_90)")
+    explaining.add_argument("--backward", action="store_true", help="add the backward pass")
+    explaining.set_defaults(run=_explain, parser=explaining)
+
+    tuning = _call_parser(commands, "tune", "time the candidates on this GPU, and save the winners to its table")
+    tuning.add_argument("--workloads", type=Path, metavar="FILE", help="calls listed as in benchmarks/workloads.json")
+    tuning.add_argument(
+        "--export", type=Path, metavar="FOLDER", help="also merge into FOLDER/TARGET.json, for shipping"
+    )
+    tuning.set_defaults(run=_tune, parser=tuning)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns 0, or 1 if a check fails. Bad input exits with 2."""
+    options, late = _parser().parse_known_args(arguments)
+    try:
+        # argparse takes positionals in one run, so NAME=VALUE after an option is left over.
+        if late and (options.command == "check" or any(text.startswith("-") for text in late)):
+            raise ValueError(f"unrecognized arguments: {' '.join(late)}")
+        if late:
+            options.args = [*options.args, *map(_keyword, late)]
+        return options.run(options)
+    except (ValueError, argparse.ArgumentTypeError) as error:
+        options.parser.exit(2, f"{options.parser.prog}: error: {error}\n")
+        return 2
