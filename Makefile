@@ -4,7 +4,7 @@ PYTHON ?= $(VENV)/bin/python
 SETUP := $(if $(filter $(VENV)/bin/python,$(PYTHON)),$(VENV)/.installed)
 PYTEST = $(PYTHON) -m pytest -q -n 2 --dist worksteal
 
-.PHONY: demo test test-slow lint
+.PHONY: gpu-report demo test test-slow lint
 
 demo: $(SETUP)
 	$(PYTHON) -m examples.demo
@@ -16,6 +16,10 @@ test: $(SETUP)
 test-slow: $(SETUP)
 	$(PYTEST) -m "slow and not compiler"
 	$(PYTEST) -m "compiler and slow"
+
+# Sets nothing up, so that it runs with no network: make gpu-report OUT=folder
+gpu-report:
+	$(or $(shell command -v $(PYTHON)),$(if $(SETUP),python3,$(PYTHON))) -m benchmarks.gpu_report "$(or $(OUT),gpu-report)"
 
 lint: $(SETUP)
 	$(PYTHON) -m ruff check .

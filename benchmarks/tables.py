@@ -1,6 +1,6 @@
 """Tables of results, for a terminal or for Markdown."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from triton_ops.explain.report import format_table
@@ -23,6 +23,15 @@ class Verdict(NamedTuple):
     target: str
     figure: str
     misses: Sequence[str]
+
+
+def bounded(measure: str, values: Mapping[str, float], limit: float, form: str, least: bool = False) -> list[Verdict]:
+    """The verdict on values that must each keep within a limit, or none if there are no values."""
+    if not values:
+        return []
+    misses = [f"{name} {value:{form}}" for name, value in values.items() if (value < limit if least else value > limit)]
+    worst = (min if least else max)(values.values())
+    return [Verdict(measure, f"at {'least' if least else 'most'} {limit:{form}}", f"worst {worst:{form}}", misses)]
 
 
 def verdict_table(verdicts: Sequence[Verdict]) -> Table:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from benchmarks.tables import Verdict
+from benchmarks.tables import Verdict, bounded
 from benchmarks.workloads import AWKWARD, Workload, load
 from triton_ops.layout import SECTOR_BYTES
 from triton_ops.runtime.hardware import TARGETS
@@ -13,14 +13,6 @@ LEAST_SECTOR_USE = 0.9
 MOST_INSTRUCTIONS = 140
 LEAST_PROGRAMS = 2 * TARGETS["sm_90"].multiprocessors
 MOST_BINARIES = 8
-
-
-def _bounded(measure: str, values: Mapping[str, float], limit: float, form: str, least: bool = False) -> list[Verdict]:
-    if not values:
-        return []
-    misses = [f"{name} {value:{form}}" for name, value in values.items() if (value < limit if least else value > limit)]
-    worst = (min if least else max)(values.values())
-    return [Verdict(measure, f"at {'least' if least else 'most'} {limit:{form}}", f"worst {worst:{form}}", misses)]
 
 
 def _fills_sectors(workload: Workload) -> bool:
@@ -50,12 +42,12 @@ def judge(results: Mapping[str, Any]) -> list[Verdict]:
     autograd = {f"slices of {row['length']}": (row["reads"] + row["writes"]) for row in results["autograd"]}
     return [
         wide,
-        *_bounded("bytes moved over the minimum", column("moved", one_pass), MOST_MOVED, ".3f"),
-        *_bounded("the same, tie gradient in two passes", column("moved", two_passes), MOST_MOVED_BY_TWO_PASSES, ".3f"),
-        *_bounded("amax forward and backward, bytes over x", autograd, 3 * MOST_MOVED, ".3f"),
-        *_bounded("sector use", column("sector_use", dense), LEAST_SECTOR_USE, ".1%", least=True),
-        *_bounded("instructions per 16 bytes, large", column("instructions", large), MOST_INSTRUCTIONS, ".0f"),
-        *_bounded(f"bytes spilled on {targets}", spills, 0, "d"),
-        *_bounded("programs, large", column("programs", large), LEAST_PROGRAMS, "d", least=True),
-        *_bounded("binaries over 60 sequence lengths", results["binaries"], MOST_BINARIES, "d"),
+        *bounded("bytes moved over the minimum", column("moved", one_pass), MOST_MOVED, ".3f"),
+        *bounded("the same, tie gradient in two passes", column("moved", two_passes), MOST_MOVED_BY_TWO_PASSES, ".3f"),
+        *bounded("amax forward and backward, bytes over x", autograd, 3 * MOST_MOVED, ".3f"),
+        *bounded("sector use", column("sector_use", dense), LEAST_SECTOR_USE, ".1%", least=True),
+        *bounded("instructions per 16 bytes, large", column("instructions", large), MOST_INSTRUCTIONS, ".0f"),
+        *bounded(f"bytes spilled on {targets}", spills, 0, "d"),
+        *bounded("programs, large", column("programs", large), LEAST_PROGRAMS, "d", least=True),
+        *bounded("binaries over 60 sequence lengths", results["binaries"], MOST_BINARIES, "d"),
     ]
