@@ -27,6 +27,7 @@ from triton_ops.functional import (
     unstack,
     unstack_grad,
 )
+from triton_ops.integrations import disable, enable, fuse_copies
 
 __version__ = "0.1.0"
 
@@ -39,12 +40,15 @@ __all__ = [
     "amin_grad",
     "concat",
     "contiguous",
+    "disable",
+    "enable",
     "expand",
     "expand_as",
     "expand_grad",
     "explain",
     "flatten",
     "flip",
+    "fuse_copies",
     "mean",
     "reshape",
     "reshape_grad",

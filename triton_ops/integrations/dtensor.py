@@ -1,0 +1,302 @@
+"""DTensor rules for the primitives. Importing this module registers them.
+
+The primitives take shapes and lengths of the whole tensor, which a sharding strategy cannot rewrite for one shard.
+So each has a handler: it brings the inputs to placements that suit, and calls the primitive on the local shards.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
+from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
+from torch.distributed.tensor._redistribute import redistribute_local_tensor
+
+from triton_ops.layout import row_major_strides
+from triton_ops.primitives.copies import Copy, FlatRoll, Roll, ScatterSlice, TakeSlice
+from triton_ops.primitives.lists import Cut, Join, Lengths
+from triton_ops.primitives.reductions import CountedExtremum, Expand, Reduce, TieGradient
+from triton_ops.reference import with_kept_axes
+from triton_ops.registration import NAMESPACE, Primitive
+from triton_ops.shapes import is_known, reduced_shape
+
+Placements = tuple[Placement, ...]
+AxisMap = Mapping[int, int]
+"""The axes that may stay sharded, and where each is in the result."""
+
+# Partial sums of these lose nothing that one device would keep. Others are added up at once, in a wider dtype.
+_WIDE_DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128, torch.int64)
+
+
+class _Result(NamedTuple):
+    local: Tensor
+    placements: Placements
+    shape: Sequence[int]
+
+
+def _sharded_axis(placement: Placement) -> int | None:
+    return placement.dim if type(placement) is Shard else None
+
+
+def _is_partial_sum(placement: Placement) -> bool:
+    return type(placement) is Partial and placement.reduce_op in ("sum", "avg")
+
+
+def _allowed(placements: Placements, axes: Collection[int], linear: bool = True) -> Placements:
+    """Replicate whatever is not a shard along one of `axes` or, for a linear op, a partial sum."""
+    return tuple(p if _sharded_axis(p) in axes or (linear and _is_partial_sum(p)) else Replicate() for p in placements)
+
+
+def _moved(placements: Placements, axes: AxisMap, otherwise: Placement | None = None) -> Placements:
+    """Follow each shard to its new axis. One whose axis is gone becomes `otherwise`, by default a replica."""
+
+    def move(placement: Placement) -> Placement:
+        axis = _sharded_axis(placement)
+        return placement if axis is None else Shard(axes[axis]) if axis in axes else otherwise or Replicate()
+
+    return tuple(map(move, placements))
+
+
+def _spec(mesh: Any, placements: Placements, shape: Sequence[int], dtype: torch.dtype) -> DTensorSpec:
+    strides = row_major_strides([torch.sym_max(size, 1) for size in shape])
+    return DTensorSpec(mesh, placements, TensorMeta(torch.Size(shape), strides, dtype))
+
+
+def _local(x: DTensor, placements: Placements) -> Tensor:
+    if x.placements == placements:
+        return x._local_tensor
+    return redistribute_local_tensor(x._local_tensor, x._spec, _spec(x.device_mesh, placements, x.shape, x.dtype))
+
+
+def _same(axes: Collection[int]) -> AxisMap:
+    return {axis: axis for axis in axes}
+
+
+def _run_shaped(x: DTensor, axes: AxisMap, shape: Sequence[int], run: Callable[[Tensor, list[int]], Tensor]) -> _Result:
+    """`run` gets the local shard, and the part of `shape` that goes with it."""
+    placements = _allowed(x.placements, axes)
+    local, local_shape = _local(x, placements), list(shape)
+    for axis in {_sharded_axis(placement) for placement in placements}:
+        if axis is not None:
+            size = shape[axes[axis]]
+            same = is_known(size == x.shape[axis])
+            local_shape[axes[axis]] = local.shape[axis] if same else size // _shard_count(x, axis)
+    return _Result(run(local, local_shape), _moved(placements, axes), shape)
+
+
+def _shard_count(x: DTensor, axis: int) -> int:
+    return math.prod(x.device_mesh.size(dim) for dim, p in enumerate(x.placements) if _sharded_axis(p) == axis)
+
+
+def _copy(x: DTensor, shape: Sequence[int]) -> _Result:
+    """A shard survives on an axis that the reshape leaves alone, or that leads its group and divides evenly."""
+    axes: dict[int, int] = {}
+    for axis, size in enumerate(x.shape):
+        shards = _shard_count(x, axis)
+        for target, new_size in enumerate(shape):
+            starts_together = is_known(math.prod(x.shape[:axis]) == math.prod(shape[:target]))
+            if starts_together and target not in axes.values() and any(_sharded_axis(p) == axis for p in x.placements):
+                if is_known(size == new_size) or (is_known(size % shards == 0) and is_known(new_size % shards == 0)):
+                    axes[axis] = target
+                    break
+    return _run_shaped(x, {} if is_known(x.numel() == 0) else axes, shape, Copy.op)
+
+
+def _expand(x: DTensor, shape: Sequence[int]) -> _Result:
+    new = len(shape) - x.dim()
+    axes = {axis: axis + new for axis, size in enumerate(x.shape) if is_known(size == shape[axis + new])}
+    return _run_shaped(x, axes, shape, Expand.op)
+
+
+def _slicing(op: Any, x: DTensor, starts: Sequence[int], steps: Sequence[int], shape: Sequence[int]) -> _Result:
+    whole = [axis for axis in range(x.dim()) if is_known(steps[axis] == 1) and is_known(shape[axis] == x.shape[axis])]
+    return _run_shaped(x, _same(whole), shape, lambda local, local_shape: op(local, starts, steps, local_shape))
+
+
+def _roll(x: DTensor, shifts: Sequence[int]) -> _Result:
+    still = [axis for axis, shift in enumerate(shifts) if is_known(shift == 0)]
+    return _run_shaped(x, _same(still), x.shape, lambda local, _: Roll.op(local, shifts))
+
+
+def _flat_roll(x: DTensor, shift: int, order: Sequence[int]) -> _Result:
+    return _run_shaped(x, {}, x.shape, lambda local, _: FlatRoll.op(local, shift, order))
+
+
+def _join(pieces: Sequence[DTensor | None], axis: int, lengths: Lengths) -> _Result:
+    present = [piece for piece in pieces if piece is not None]
+    shape = list(present[0].shape)
+    if lengths is None:
+        axes = {old: old + (old >= axis) for old in range(len(shape))}
+        shape.insert(axis, len(pieces))
+    else:
+        axes = {old: old for old in range(len(shape)) if old != axis}
+        shape[axis] = sum(lengths)
+
+    def common(offered: Sequence[Placement]) -> Placement:
+        # A replica becomes a shard without communicating.
+        shards = [placement for placement in offered if _sharded_axis(placement) is not None]
+        return shards[0] if shards else offered[0] if len(set(offered)) == 1 else Replicate()
+
+    placements = tuple(map(common, zip(*(_allowed(piece.placements, axes) for piece in present), strict=True)))
+    local = Join.op([None if piece is None else _local(piece, placements) for piece in pieces], axis, lengths)
+    return _Result(local, _moved(placements, axes), shape)
+
+
+def _cut(x: DTensor, axis: int, lengths: Lengths, wanted: Sequence[int] | None) -> list[_Result]:
+    axes = {old: old - (lengths is None and old > axis) for old in range(x.dim()) if old != axis}
+    placements = _allowed(x.placements, axes)
+    pieces = Cut.op(_local(x, placements), axis, lengths, wanted)
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    return [
+        _Result(piece, _moved(placements, axes), (*before, *(() if lengths is None else [piece.shape[axis]]), *after))
+        for piece in pieces
+    ]
+
+
+def _kept_axes(rank: int, axes: Sequence[int], keepdim: bool) -> AxisMap:
+    kept = [axis for axis in range(rank) if axis not in axes]
+    return _same(kept) if keepdim else {axis: position for position, axis in enumerate(kept)}
+
+
+def _mesh_axes_across(placements: Placements, axes: Sequence[int]) -> list[int]:
+    """The mesh axes along which ranks hold different parts of the same slice."""
+    return [dim for dim, placement in enumerate(placements) if _sharded_axis(placement) in axes]
+
+
+def _combine(local: Tensor, mesh: Any, across: Sequence[int], placement: Placement, shape: Sequence[int]) -> Tensor:
+    replicas = (Replicate(),) * mesh.ndim
+    spread = tuple(placement if dim in across else Replicate() for dim in range(mesh.ndim))
+    specs = (_spec(mesh, placements, shape, local.dtype) for placements in (spread, replicas))
+    return redistribute_local_tensor(local, *specs)
+
+
+def _add_up(local: Tensor, mesh: Any, across: Sequence[int]) -> Tensor:
+    return _combine(local, mesh, across, Partial(), local.shape)
+
+
+def _sum(x: DTensor, kind: str, axes: Sequence[int], keepdim: bool, dtype: torch.dtype) -> _Result:
+    placements = _allowed(x.placements, range(x.dim()), linear=dtype == x.dtype)
+    local, across = _local(x, placements), _mesh_axes_across(placements, axes)
+    kept, shape = _kept_axes(x.dim(), axes, keepdim), reduced_shape(x.shape, axes, keepdim)
+    if not across:
+        return _Result(Reduce.op(local, kind, axes, keepdim, dtype), _moved(placements, kept), shape)
+    wide = torch.promote_types(dtype, torch.float32 if dtype.is_floating_point or dtype.is_complex else torch.int64)
+    total = Reduce.op(local if wide == dtype else local.to(dtype), "sum", axes, keepdim, wide)
+    if kind == "mean":  # shards may differ in length, so a mean of means would be wrong
+        total = total / math.prod(x.shape[axis] for axis in axes)
+    if dtype in _WIDE_DTYPES and all(p == Partial() for p in placements if p.is_partial()):
+        return _Result(total, _moved(placements, kept, Partial()), shape)
+    return _Result(_add_up(total, x.device_mesh, across).to(dtype), _moved(placements, kept), shape)
+
+
+def _identity(kind: str, dtype: torch.dtype) -> float:
+    """What a rank with an empty shard contributes."""
+    if kind == "absmax" or dtype == torch.bool:
+        return kind == "amin"
+    limits = (-math.inf, math.inf) if dtype.is_floating_point else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+    return limits[kind == "amin"]
+
+
+def _extremum(x: DTensor, kind: str, axes: Sequence[int], keepdim: bool, counted: bool) -> list[_Result]:
+    placements = _allowed(x.placements, range(x.dim()), linear=False)
+    local, across = _local(x, placements), _mesh_axes_across(placements, axes)
+    if any(is_known(local.shape[axis] == 0) for axis in axes):
+        out = local.new_full(reduced_shape(local.shape, axes, keepdim), _identity(kind, x.dtype))
+        results = [out, torch.zeros_like(out, dtype=torch.int64)][: 1 + counted]
+    elif counted:
+        results = list(CountedExtremum.op(local, kind, axes, keepdim))
+    else:
+        results = [Reduce.op(local, kind, axes, keepdim, x.dtype)]
+    if across:
+        # An all-reduce of the maximum may drop a NaN, so every rank compares the candidates itself.
+        mesh, own = x.device_mesh, results[0]
+        ranks = math.prod(mesh.size(dim) for dim in across)
+        words = own.unsqueeze(0).unsqueeze(-1).view(torch.uint8)  # not every backend sends every dtype
+        candidates = _combine(words, mesh, across, Shard(0), (ranks, *words.shape[1:])).view(x.dtype).squeeze(-1)
+        out = Reduce.op(candidates, kind, [0], False, x.dtype)
+        results = [out, *(_add_up(counts * (own == out), mesh, across) for counts in results[1:])]
+    moved = _moved(placements, _kept_axes(x.dim(), axes, keepdim))
+    return [_Result(result, moved, reduced_shape(x.shape, axes, keepdim)) for result in results]
+
+
+def _reduce(x: DTensor, kind: str, axes: Sequence[int], keepdim: bool, dtype: torch.dtype) -> _Result:
+    if kind in ("sum", "mean"):
+        return _sum(x, kind, axes, keepdim, dtype)
+    return _extremum(x, kind, axes, keepdim, counted=False)[0]
+
+
+def _tie_gradient(
+    x: DTensor,
+    out: DTensor,
+    out_grad: DTensor,
+    counts: DTensor | None,
+    axes: Sequence[int],
+    nan_equal: bool,
+    absolute: bool,
+) -> _Result:
+    placements = _allowed(x.placements, range(x.dim()), linear=False)
+    local, across = _local(x, placements), _mesh_axes_across(placements, axes)
+
+    def per_slice(tensor: DTensor) -> Tensor:
+        return _local(tensor, _moved(placements, _kept_axes(x.dim(), axes, tensor.dim() == x.dim())))
+
+    extremum, ties = per_slice(out), None if counts is None else per_slice(counts)
+    if across and ties is None:
+        broadcast = with_kept_axes(extremum, x.dim(), axes)
+        mask = (local.abs() if absolute else local) == broadcast
+        mask = mask | (local.isnan() & broadcast.isnan()) if nan_equal else mask
+        ties = _add_up(Reduce.op(mask, "sum", axes, True, torch.int64), x.device_mesh, across)
+    gradient = TieGradient.op(local, extremum, per_slice(out_grad), ties, axes, nan_equal, absolute)
+    return _Result(gradient, placements, x.shape)
+
+
+_RULES: dict[type[Primitive], Callable[..., Any]] = {
+    Copy: _copy,
+    Expand: _expand,
+    TakeSlice: functools.partial(_slicing, TakeSlice.op),
+    ScatterSlice: functools.partial(_slicing, ScatterSlice.op),
+    Roll: _roll,
+    FlatRoll: _flat_roll,
+    Join: _join,
+    Cut: _cut,
+    Reduce: _reduce,
+    CountedExtremum: lambda *arguments: tuple(_extremum(*arguments, counted=True)),  # type: ignore[misc]
+    TieGradient: _tie_gradient,
+}
+
+
+def _handle(primitive: type[Primitive], op: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    tensors = [x for x in primitive.tensors_and_options(arguments)[0] if x is not None]
+    if not all(isinstance(x, DTensor) for x in tensors):
+        raise RuntimeError(f"phi_triton: {op} got both DTensors and plain tensors; distribute all of them")
+    mesh = tensors[0].device_mesh
+    if any(x.device_mesh != mesh for x in tensors):
+        raise RuntimeError(f"phi_triton: {op} got DTensors on different meshes")
+    if mesh.get_coordinate() is None:
+        raise RuntimeError(f"phi_triton: {op} was called on a rank that is not in {mesh}")
+
+    def wrap(result: _Result) -> DTensor:
+        spec = _spec(mesh, result.placements, result.shape, result.local.dtype)
+        return DTensor(result.local, spec, requires_grad=False)  # type: ignore[call-arg, arg-type]
+
+    results = _RULES[primitive](*arguments)
+    return wrap(results) if isinstance(results, _Result) else type(results)(map(wrap, results))
+
+
+def _decompose(op: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """Without autograd, as in inference mode, a public op reaches DTensor whole."""
+    return op.decompose(*arguments, **keywords)
+
+
+def _register() -> None:
+    handlers: dict[Any, Any] = DTensor._op_dispatcher._custom_op_handlers
+    namespace = getattr(torch.ops, NAMESPACE)
+    for packet in (getattr(namespace, name) for name in list(namespace) if not name.startswith("_")):
+        handlers.update({getattr(packet, overload): _decompose for overload in packet.overloads()})
+    handlers.update({primitive.op: functools.partial(_handle, primitive) for primitive in _RULES})
+
+
+_register()
