@@ -1,0 +1,23 @@
+"""This file may load before TRITON_INTERPRET is set, so whatever brings in Triton is imported late."""
+
+import pytest
+
+
+@pytest.fixture
+def tuning_folder(tmp_path, monkeypatch):
+    """An empty folder of tuning results, with tuning on and nothing remembered from other tests."""
+    from triton_ops.runtime import launcher
+
+    folder = tmp_path / "tuning"
+    monkeypatch.setenv("PHI_TRITON_CACHE_DIR", str(folder))
+    monkeypatch.delenv("PHI_TRITON_AUTOTUNE", raising=False)
+    launcher.clear_caches()
+    yield folder
+    launcher.clear_caches()
+
+
+@pytest.fixture
+def machine(tuning_folder, monkeypatch):
+    from tests.runtime.stand_in import Machine
+
+    return Machine(monkeypatch)

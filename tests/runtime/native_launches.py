@@ -1,0 +1,151 @@
+"""Run by test_native_launcher.py in a process of its own, with a stand-in driver library.
+
+Real calls go through the runtime and Triton's own driver and C launcher. This prints, as JSON, what the launch records
+say, what the compiled code declares, and what the library received.
+"""
+
+import contextlib
+import ctypes
+import json
+import re
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+from triton import knobs
+from triton.backends import backends
+from triton.runtime import driver
+
+import triton_ops
+from tests.runtime.stand_in import Cuda, route_to_gpu
+from triton_ops.plans.records import leaves
+from triton_ops.runtime import gpu, launcher
+
+POINTERS = ctypes.POINTER(ctypes.c_void_p)
+LISTENER = ctypes.CFUNCTYPE(
+    None, ctypes.c_void_p, ctypes.c_int, ctypes.POINTER(ctypes.c_uint), ctypes.c_void_p, POINTERS
+)
+
+
+def transpose():
+    triton_ops.contiguous(torch.empty(256, 256).t())
+
+
+CALLS = {
+    "transpose": transpose,
+    "misaligned flip": lambda: triton_ops.flip(torch.empty(9, 7, 11, 6, dtype=torch.int16)[..., 1:], [0, 2]),
+    "64 unequal pieces": lambda: triton_ops.concat([torch.empty(8, 64 + n)[:, : 16 + n] for n in range(64)], 1),
+    "narrow pieces": lambda: triton_ops.unstack_grad([torch.empty(512), None, torch.empty(512)], -1),
+    "counted maximum": lambda: triton_ops.amax(torch.empty(4, 1024, dtype=torch.bfloat16, requires_grad=True), 1),
+    "sum of 2^33 rows": lambda: triton_ops.sum(torch.empty(5, 8)[:, :3].expand(1 << 33, 5, 3)),
+    "long tie gradient": lambda: triton_ops.amax_grad(torch.empty(1 << 20), torch.empty(()), torch.empty(())),
+}
+
+
+def declared_widths(files):
+    """The bytes of each parameter, from the PTX entry or the AMD code object's metadata."""
+    text = {Path(name).suffix: Path(path) for name, path in files.items()}
+    if ".ptx" in text:
+        entry = re.search(r"\.entry \w+\((.*?)\)", text[".ptx"].read_text(), re.DOTALL)[1]
+        return [int(bits) // 8 for bits in re.findall(r"\.param \.[bus](\d+)", entry)]
+    arguments = re.findall(r"\.size: +(\d+)\s+\.value_kind: +(\w+)", text[".amdgcn"].read_text())
+    return [int(size) for size, kind in arguments if not kind.startswith("hidden")]
+
+
+class Recorder:
+    def __init__(self, library):
+        self.compiled, self.received, self.planned = {}, [], []
+        self.listener = LISTENER(self.receive)
+        library.stand_in_listen(self.listener)
+        knobs.runtime.kernel_load_end_hook.add(self.note_load)
+
+    def note_load(self, module, function, name, files, key):
+        self.compiled[function] = name, declared_widths(files), json.loads(Path(files[f"{name}.json"]).read_text())
+
+    def receive(self, function, device, sizes, stream, parameters):
+        name, widths, metadata = self.compiled[function]
+        raw = [ctypes.string_at(parameters[position], width) for position, width in enumerate(widths)]
+        self.received.append(
+            {
+                "kernel": name,
+                "grid": sizes[:3],
+                "block": sizes[3:6],
+                "parameters": [(len(data), int.from_bytes(data, sys.byteorder, signed=True)) for data in raw],
+                "device": device,
+                "stream": stream,
+                "shared_bytes": sizes[6],
+                "needed_shared_bytes": metadata["shared"],
+            }
+        )
+
+    def note_launch(self, launch, tensors):
+        pointers = [(8, tensors[leaf.operand].data_ptr()) for _, leaf in leaves(launch.pointers) if leaf]
+        integers = [(launch.index_bits // 8, leaf) for _, leaf in leaves(launch.scalars) if isinstance(leaf, int)]
+        self.planned.append(
+            {
+                "kernel": launch.kernel,
+                "programs": launch.programs,
+                "num_warps": launch.num_warps,
+                "parameters": pointers + integers,
+            }
+        )
+
+    def record(self, call):
+        self.received, self.planned, loads = [], [], len(self.compiled)
+        with launcher.observe(self.note_launch):
+            call()
+        return {"planned": self.planned, "received": self.received, "loads": len(self.compiled) - loads}
+
+
+class LazyDriver:
+    """Starts Triton's driver at the runtime's first use, as Triton would, but tells it of the stand-in's devices."""
+
+    def __init__(self, backend, cuda):
+        self.backend, self.cuda, self.started = backend, cuda, False
+
+    @property
+    def active(self):
+        if not self.started:
+            real = backends[self.backend].driver()
+            real.get_current_device, real.get_current_stream = self.cuda.current_device, self.cuda.raw_stream
+            real.get_device_capability = lambda index: (9, 0)
+            driver.set_active(real)
+            self.started = True
+        return driver.active
+
+
+def in_new_thread(call):
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(call).result()
+
+
+def main(backend, library):
+    cuda, recorder, patch = Cuda(library.stand_in_set_device), Recorder(library), pytest.MonkeyPatch()
+    patch.setattr(gpu, "driver", LazyDriver(backend, cuda))
+    report = {}
+
+    route_to_gpu(patch, cuda, lambda: 0)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        report["calls"] = {name: recorder.record(call) for name, call in CALLS.items()}
+    report["warnings"] = [str(warning.message) for warning in caught if "phi_triton" in str(warning.message)]
+    report["target"] = launcher.executor_for(torch.device("cpu")).hardware.target
+    report["other sizes"] = recorder.record(lambda: triton_ops.contiguous(torch.empty(320, 384).t()))
+    report["new thread"] = recorder.record(lambda: in_new_thread(transpose))
+
+    route_to_gpu(patch, cuda, lambda: 1)
+    report["new thread, other device"] = recorder.record(lambda: in_new_thread(transpose))
+    with cuda.side_stream(7):
+        report["side stream, other device"] = recorder.record(transpose)
+
+    route_to_gpu(patch, cuda, lambda: 2)
+    report["refusals"] = 0
+    for _ in range(2):
+        with contextlib.suppress(*gpu.Gpu.candidate_errors):
+            transpose()
+            continue
+        report["refusals"] += 1
+    print(json.dumps(report))

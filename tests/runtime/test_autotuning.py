@@ -1,0 +1,187 @@
+"""When tuning happens, what it picks and what it remembers, on a stand-in GPU whose clock the test sets."""
+
+import itertools
+
+import pytest
+import torch
+
+from tests.runtime.calls import (
+    FAMILY_CALLS,
+    HARDWARE,
+    deterministic_algorithms,
+    large,
+    launches_of,
+    plan_of,
+    transpose,
+    write_table,
+)
+from tests.runtime.stand_in import DEVICE_NAME
+from tests.support import kernels_run
+from triton_ops.plans.records import Config
+from triton_ops.runtime import tables, tuning
+from triton_ops.runtime.hardware import TARGETS, nearest_target
+
+pytestmark = pytest.mark.filterwarnings("error:phi_triton")
+
+
+def table_path():
+    return tables.user_table_path("sm_90", DEVICE_NAME)
+
+
+def launches_made(call, x):
+    with kernels_run() as launches:
+        call(x)
+    return launches
+
+
+def favour_last_candidate(machine, plan):
+    """Each launch of that candidate takes 5 microseconds, and any other 20."""
+    winner = tuning.distinct_candidates(plan, HARDWARE)[-1]
+    quick = launches_of(plan, winner)
+    assert quick != launches_of(plan)
+    machine.cost = lambda launch: 5.0 if launch in quick else 20.0
+    return winner
+
+
+@pytest.mark.parametrize("family", FAMILY_CALLS)
+def test_the_first_large_call_times_its_candidates_and_saves_the_fastest(machine, family):
+    call, x = FAMILY_CALLS[family], large()
+    plan = plan_of(call, x)
+    winner = favour_last_candidate(machine, plan)
+    expected = launches_of(plan, winner)
+
+    assert plan.family == family
+    assert launches_made(call, x) == expected
+    assert 2 <= machine.timings == len(tuning.distinct_candidates(plan, HARDWARE)) <= 8
+    assert tables.read_table(table_path()) == {plan.bucket: (winner, True, DEVICE_NAME, 5.0 * len(expected))}
+
+
+def test_at_most_eight_candidates_are_timed(machine, monkeypatch):
+    many = tuple(Config(1024 << size, 1 << warps) for size in range(8) for warps in range(5))
+    monkeypatch.setattr(tables, "candidates", lambda family: many)
+    transpose(large())
+    assert machine.timings == 8
+
+
+def test_a_bucket_is_tuned_once_for_all_its_sizes_and_all_processes(machine):
+    winner = favour_last_candidate(machine, plan_of(transpose, large()))
+    transpose(large())
+    timings, neighbour = machine.timings, large(1536)
+    expected = launches_of(plan_of(transpose, neighbour), winner)
+
+    assert launches_made(transpose, neighbour) == expected
+    assert machine.timings == timings
+    machine.restart()
+    assert launches_made(transpose, neighbour) == expected
+    assert machine.timings == 0
+    transpose(large(2048))
+    assert machine.timings > 0
+    assert len(tables.read_table(table_path())) == 2
+
+
+def test_a_bucket_that_another_process_has_just_saved_is_not_timed(machine):
+    transpose(large(2048))
+    timings, plan, saved = machine.timings, plan_of(transpose, large()), Config(2048, 1)
+    tables.add_entries(table_path(), "sm_90", {plan.bucket: tables.Entry(saved, True)})
+    assert launches_made(transpose, large()) == launches_of(plan, saved)
+    assert machine.timings == timings
+
+
+def test_equal_timings_keep_the_default(machine):
+    assert launches_made(transpose, large()) == launches_of(plan_of(transpose, large()))
+    assert machine.timings > 1
+
+
+def test_a_stray_slow_run_does_not_change_the_winner(machine):
+    plan = plan_of(transpose, large())
+    quick = launches_of(plan, favour_last_candidate(machine, plan))
+    costs = itertools.cycle([5.0] * 9 + [5000.0])
+    machine.cost = lambda launch: next(costs) if launch in quick else 20.0
+    assert launches_made(transpose, large()) == quick
+
+
+def test_launch_bound_sizes_are_not_tuned(machine, tuning_folder):
+    below, at = large(496), large(512)
+    assert plan_of(transpose, below).size_bytes < plan_of(transpose, at).size_bytes == tuning.SMALLEST_TUNED_BYTES
+    assert launches_made(transpose, below) == launches_of(plan_of(transpose, below))
+    assert machine.timings == 0 and not tuning_folder.exists()
+    transpose(at)
+    assert machine.timings > 0
+
+
+@pytest.mark.parametrize("off", ["0", "false", "OFF", " no "])
+def test_the_switch_stops_timing_and_keeps_saved_results(machine, monkeypatch, off):
+    plan, saved = plan_of(transpose, large()), Config(2048, 1)
+    write_table(table_path(), {plan.bucket: saved})
+    before = table_path().read_bytes()
+    monkeypatch.setenv("PHI_TRITON_AUTOTUNE", off)
+
+    assert launches_made(transpose, large()) == launches_of(plan, saved)
+    assert launches_made(transpose, large(2048)) == launches_of(plan_of(transpose, large(2048)))
+    assert machine.timings == 0 and table_path().read_bytes() == before
+
+
+def test_a_users_family_default_serves_buckets_that_are_not_tuned(machine, monkeypatch):
+    monkeypatch.setenv("PHI_TRITON_AUTOTUNE", "0")
+    write_table(table_path(), {"transpose": Config(2048, 1)})
+    assert launches_made(transpose, large()) == launches_of(plan_of(transpose, large()), Config(2048, 1))
+
+
+def test_deterministic_mode_neither_times_nor_uses_earlier_timings(machine):
+    call, x = FAMILY_CALLS["reduce"], large()
+    plan = plan_of(call, x)
+    winner = favour_last_candidate(machine, plan)
+    with deterministic_algorithms():
+        assert launches_made(call, x) == launches_of(plan)
+    assert machine.timings == 0
+    assert launches_made(call, x) == launches_made(call, x) == launches_of(plan, winner)
+    with deterministic_algorithms():
+        assert launches_made(call, x) == launches_of(plan)
+
+
+@pytest.mark.parametrize("measured", [True, False])
+def test_a_shipped_bucket_is_timed_only_if_no_gpu_measured_it(machine, monkeypatch, measured):
+    plan, config = plan_of(transpose, large()), Config(2048, 1)
+    shipped = {**tables.shipped_table("sm_90"), plan.bucket: tables.Entry(config, measured)}
+    monkeypatch.setattr(tables, "shipped_table", lambda target: shipped)
+    assert launches_made(transpose, large()) == launches_of(plan, config)
+    assert (machine.timings == 0) == measured
+
+
+def test_without_memory_to_time_the_call_runs_and_does_not_try_again(machine):
+    attempts = []
+
+    def refuse():
+        attempts.append(None)
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    machine.on_allocate = refuse
+    for _ in range(2):
+        assert launches_made(transpose, large()) == launches_of(plan_of(transpose, large()))
+    assert len(attempts) == 1 and not table_path().exists()
+
+
+def test_an_unusable_table_gives_one_warning_and_stays_as_it_is(machine):
+    table_path().parent.mkdir()
+    table_path().write_text("{")
+    plan = plan_of(transpose, large())
+    winner = favour_last_candidate(machine, plan)
+    with pytest.warns(RuntimeWarning, match="not valid JSON") as caught:
+        assert launches_made(transpose, large()) == launches_of(plan, winner)
+        transpose(large(2048))
+    assert len(caught) == 1 and table_path().read_text() == "{"
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_shipped_tables_cover_every_family(target):
+    table = tables.shipped_table(target)
+    for family in FAMILY_CALLS:
+        assert table[family].config in tables.candidates(family)
+        assert len(tables.candidates(family)) > 1
+    assert all(entry.device for entry in table.values() if entry.measured)
+
+
+def test_other_gpus_start_from_the_nearest_table():
+    others = {"sm_75": "sm_80", "sm_89": "sm_80", "sm_103": "sm_100", "sm_120": "sm_100", "gfx1100": "gfx942"}
+    assert {target: nearest_target(target) for target in others} == others
+    assert all(nearest_target(target) == target for target in TARGETS)
