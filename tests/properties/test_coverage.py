@@ -1,0 +1,50 @@
+"""Chance alone may miss a rare plan in a short run. These cases are chosen by their plans, so that none is missed."""
+
+import functools
+import itertools
+
+import pytest
+
+from tests.calls.generator import OPS, quiet_about_complex
+from tests.calls.settings import FAMILIES, SMALL_CONFIGS, Setting
+from tests.calls.variants import covering
+from tests.properties.cases import seeded_cases
+from tests.properties.checks import check_kernels
+from tests.support import DEVICE
+from triton_ops.runtime import tables
+
+SHARES = 4
+
+pytestmark = quiet_about_complex
+
+
+@functools.cache
+def cases_for_every_variant():
+    # The tie gradient has the rarest plans.
+    ops = OPS + ("amax_grad", "amin_grad") * 8
+    return covering(seeded_cases(0, 20_000, ops, setting=Setting(SMALL_CONFIGS[0]), tiles=(2, 4, 8)))
+
+
+@pytest.mark.skipif(DEVICE != "cpu", reason="64-bit indices need sparse memory; test_big_tensors.py has them on a GPU")
+@pytest.mark.parametrize("share", range(SHARES))
+def test_every_kernel_variant(share):
+    for case in cases_for_every_variant()[share::SHARES]:
+        print(case)
+        check_kernels(case)
+
+
+@pytest.mark.parametrize(
+    ("family", "config"),
+    [(family, config) for family in FAMILIES for config in tables.candidates(family)],
+    ids=lambda value: value if isinstance(value, str) else "-".join(map(str, value)),
+)
+def test_every_candidate(family, config):
+    def spans_a_few_tiles(case):
+        return any(plan.family == family and 1 < launches[0].programs <= 8 for plan, launches in case.schedules)
+
+    drawn = seeded_cases(f"{family} {tuple(config)}", 2000, setting=Setting(config), tiles=(2, 3))
+    cases = list(itertools.islice(filter(spans_a_few_tiles, drawn), 2))
+    assert len(cases) == 2
+    for case in cases:
+        print(case)
+        check_kernels(case)
