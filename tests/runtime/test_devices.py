@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from triton import knobs
 from triton.runtime.errors import OutOfResources, PTXASError
 
 import triton_ops
@@ -125,16 +126,29 @@ def test_a_saved_choice_that_does_not_fit_gives_way_to_the_default(machine):
     assert table_path().read_bytes() == before
 
 
-def test_eight_threads_tune_once_and_keep_their_own_tensors_and_streams(machine, monkeypatch):
-    together, loading, read_table = threading.Barrier(8), threading.Lock(), tables.read_table
-    machine.tensor_device = 1
+def test_threads_load_kernels_one_at_a_time(machine):
+    together, loading = threading.Barrier(8), threading.Lock()
 
-    # Sleeping hands the interpreter to another thread, at the two places where a first call is slow.
     def slow_load(launch):
         assert loading.acquire(blocking=False), "two threads are loading kernels at once"
-        time.sleep(0.001)
+        time.sleep(0.01)
         loading.release()
 
+    def work(rows):
+        together.wait()
+        transpose(large(rows))
+
+    machine.on_load = slow_load
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(8, 72, 8)))
+    assert len(machine.loaded) == len(machine.started) == 8
+
+
+def test_eight_threads_tune_once_and_keep_their_own_tensors_and_streams(machine, monkeypatch):
+    together, read_table = threading.Barrier(8), tables.read_table
+    machine.tensor_device = 1
+
+    # Sleeping lets the other threads in, at the two places where a first call is slow.
     def slow_read(path):
         time.sleep(0.01)
         return read_table(path)
@@ -146,7 +160,7 @@ def test_eight_threads_tune_once_and_keep_their_own_tensors_and_streams(machine,
             results = [transpose(x) for _ in range(5)]
         return x, results
 
-    machine.on_load = slow_load
+    machine.on_load = lambda launch: time.sleep(0.001)
     monkeypatch.setattr(tables, "read_table", slow_read)
     with ThreadPoolExecutor(8) as pool:
         outcomes = list(pool.map(work, range(8)))
@@ -164,3 +178,11 @@ def test_a_cached_call_passes_the_addresses_of_its_new_tensors(machine):
     assert len(machine.loaded) == 1
     for started, pieces, result in zip(machine.started, lists, results, strict=True):
         assert addresses(started) == {tensor.data_ptr() for tensor in (*pieces, result)}
+
+
+def test_an_unrelated_build_error_leaves_tritons_cache_where_it_is(machine, monkeypatch, tmp_path):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    refuse_to_load(machine, None, FileNotFoundError("no C compiler"))
+    with pytest.raises(FileNotFoundError, match="no C compiler"):
+        transpose(large(8))
+    assert knobs.cache.dir == str(tmp_path)
