@@ -1,6 +1,7 @@
 """The drop-in switch, the compile backend, the fusion switch and the DTensor rules."""
 
 import importlib
+import sys
 
 from triton_ops.integrations.drop_in import Switch, disable, enable, traced_call
 from triton_ops.integrations.fusion import fuse_copies
@@ -23,9 +24,17 @@ def _extend_dynamo() -> None:
     registry._BACKENDS.setdefault(NAMESPACE, entry_point)
 
 
+def _extend_inductor() -> None:
+    config = sys.modules["torch._inductor.config"]
+
+    # A graph that holds an unknown function is not cached. The key already has a hash of this one's source.
+    config.unsafe_marked_cacheable_functions[f"{traced_call.__module__}.{traced_call.__name__}"] = ""
+
+
 def _extend_dtensor() -> None:
     importlib.import_module(f"{__name__}.dtensor")
 
 
 when_imported("torch._dynamo", _extend_dynamo)
+when_imported("torch._inductor.config", _extend_inductor)
 when_imported("torch.distributed.tensor", _extend_dtensor)
