@@ -4,7 +4,7 @@ PYTHON ?= $(VENV)/bin/python
 SETUP := $(if $(filter $(VENV)/bin/python,$(PYTHON)),$(VENV)/.installed)
 PYTEST = $(PYTHON) -m pytest -q -n 2 --dist worksteal
 
-.PHONY: gpu-report demo test test-slow lint
+.PHONY: gpu-report demo test test-slow test-long lint
 
 demo: $(SETUP)
 	$(PYTHON) -m examples.demo
@@ -16,6 +16,10 @@ test: $(SETUP)
 test-slow: $(SETUP)
 	$(PYTEST) -m "slow and not compiler"
 	$(PYTEST) -m "compiler and slow"
+
+# The property tests at length: make test-long CASES=100000 SEED=1000
+test-long: $(SETUP)
+	PHI_TRITON_PROPERTY_CASES=$(or $(CASES),20000) PHI_TRITON_PROPERTY_SEED=$(or $(SEED),0) $(PYTEST) tests/properties
 
 # Sets nothing up, so that it runs with no network: make gpu-report OUT=folder
 gpu-report:
