@@ -258,7 +258,8 @@ class _Draw:
         return arguments
 
     def amax_grad(self):
-        arguments = {**self.amax(), "reduce_all": one_in(self._rng, 12), "nan_equal": one_in(self._rng, 3)}
+        arguments = {**self.amax(), "nan_equal": one_in(self._rng, 3)}
+        arguments["reduce_all"] = one_in(self._rng, 12) and 0 not in arguments["x"].shape
         axes = reduced_axes(arguments)
         for name in ("out", "out_grad"):
             keepdim = one_in(self._rng, 2)

@@ -1,0 +1,1 @@
+"""A differential test against the `paddlepaddle` package."""
