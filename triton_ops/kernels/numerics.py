@@ -68,6 +68,15 @@ def quotient(numerator: tl.tensor, count: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def count_bits(bits: tl.tensor) -> tl.tensor:
+    """The set bits of each int32. The compiler knows this sequence, and emits one instruction."""
+    value = bits.to(tl.uint32)
+    value -= (value >> 1) & 0x55555555
+    value = (value & 0x33333333) + ((value >> 2) & 0x33333333)
+    return ((((value + (value >> 4)) & 0x0F0F0F0F) * 0x01010101) >> 24).to(tl.int32)
+
+
+@triton.jit
 def row_maximum(tile: tl.tensor) -> tl.tensor:
     """The maximum of each row, NaN if it holds one. `tl.max` drops NaN, so floats are compared as integers."""
     if tile.dtype.is_floating():

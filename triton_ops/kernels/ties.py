@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from triton_ops.kernels.indexing import locate
-from triton_ops.kernels.numerics import decode, encode, quotient
+from triton_ops.kernels.numerics import count_bits, decode, encode, quotient
 from triton_ops.kernels.tiles import load_tile, store_tile
 
 
@@ -29,27 +29,32 @@ def _matches(value: tl.tensor, extremum: tl.tensor, rule: tl.tuple) -> tl.tensor
 
 @triton.jit
 def _scan(
-    x: tl.tensor, source: tl.tuple, extremum: tl.tensor, rows: tl.tuple, columns: tl.tuple, rule: tl.tuple,
+    x: tl.tensor,
+    source: tl.tuple,
+    extremum: tl.tensor,
+    rows: tl.tuple,
+    columns: tl.tuple,
+    rule: tl.tuple,
     tile: tl.tuple,
-) -> tl.tuple:  # fmt: skip
-    """Count each row's ties. Bit `t` of the other results says which lanes tied, and were negative, on trip `t`."""
-    ties = tl.full((tile.rows, tile.columns), 0, tl.int32)
-    tied = ties
-    negative = ties
-    bit = tl.full((), 1, tl.int32)
+    REMEMBER: tl.constexpr,
+) -> tl.tuple:
+    """Count each row's ties. To REMEMBER, also mark ties and negative values: a bit per trip, from the top."""
+    tied = tl.full((tile.rows, tile.columns), 0, tl.int32)
+    negative = tied
+    bit = tl.full((), -(1 << 31) if REMEMBER else 1, tl.int32)
     padded = columns[0] - columns[1]
     first = columns[0]
     while first < columns[1]:
         span = (first, tl.minimum(first + tile.step, columns[1]))
         value = decode(load_tile(x, source[0], source[1], rows, span, 0), rule.dtype)
-        found = _matches(value, extremum, rule)
-        ties += found.to(tl.int32)
-        tied |= tl.where(found, bit, 0)
-        if rule.absolute:
-            negative |= tl.where(value < 0, bit, 0)
-        bit <<= 1
+        tied = tl.where(_matches(value, extremum, rule), tied + bit, tied)
+        if REMEMBER:
+            if rule.absolute:
+                negative = tl.where(value < 0, negative + bit, negative)
+            bit = (bit.to(tl.uint32) >> 1).to(tl.int32)
         first += tile.step
         padded += tile.columns
+    ties = count_bits(tied) if REMEMBER else tied
     # Padding lanes hold zeros. Taking them out here spares the loop a mask.
     return tl.sum(ties.to(padded.dtype), 1, keep_dims=True) - tl.where(extremum == 0, padded, 0), tied, negative
 
@@ -84,7 +89,7 @@ def count_ties(
     """Count the ties in a span of columns, into column `split` of `counts`."""
     rows, columns, split = locate(tl.program_id(0), grid)
     extremum = _slice_values(out, out_tensor, rows, rule)
-    count, _tied, _negative = _scan(x, x_tensor, extremum, rows, columns, rule, tile)
+    count, _tied, _negative = _scan(x, x_tensor, extremum, rows, columns, rule, tile, False)
     store_tile(counts, counts_tensor[0], counts_tensor[1], rows, (split, split + 1), count.to(counts.dtype.element_ty))
 
 
@@ -114,7 +119,7 @@ def tie_gradient(
     extremum = _slice_values(out, out_tensor, rows, rule)
     gradient = _slice_values(out_grad, out_grad_tensor, rows, rule)
     if counts is None:
-        count, tied, negative = _scan(x, x_tensor, extremum, rows, columns, rule, tile)
+        count, tied, negative = _scan(x, x_tensor, extremum, rows, columns, rule, tile, True)
     else:
         parts = tl.full((tile.rows, counts_tensor[1].slow), 0, count_parts.dtype)
         part = count_parts * 0
@@ -124,18 +129,21 @@ def tie_gradient(
         count = tl.sum(parts, 1, keep_dims=True)
     share, negative_share, rest = _shares(gradient, count, extremum, rule)
 
-    bit = tl.full((), 1, tl.int32)
+    trip = 0
     first = columns[0]
     while first < columns[1]:
         span = (first, tl.minimum(first + tile.step, columns[1]))
         if counts is None:
-            found = (tied & bit) != 0
-            below_zero = (negative & bit) != 0
+            # A mask, because the compiler packs predicates made from bits into slower code.
+            ones = (tied << trip) >> 31
+            below_zero = (negative << trip) < 0
         else:
             value = decode(load_tile(x, x_tensor[0], x_tensor[1], rows, span, None), rule.dtype)
-            found = _matches(value, extremum, rule)
+            ones = tl.where(_matches(value, extremum, rule), -1, 0)
             below_zero = value < 0
         signed_share = tl.where(below_zero, negative_share, share) if rule.absolute else share
-        store_tile(x_grad, x_grad_tensor[0], x_grad_tensor[1], rows, span, tl.where(found, signed_share, rest))
-        bit <<= 1
+        store_tile(
+            x_grad, x_grad_tensor[0], x_grad_tensor[1], rows, span, rest ^ ((signed_share ^ rest) & ones.to(rest.dtype))
+        )
+        trip += 1
         first += tile.step

@@ -19,7 +19,10 @@ def _vector_starts(
     fast_index = fast[0] + tl.arange(0, access.fast // FAST_STEP) * FAST_STEP
     slow_offset = walk[0] + offsets(slow_index, walk[1], access.wrap)
     starts = slow_offset[:, None] + offsets(fast_index, walk[2], access.wrap)[None, :]
-    if access.vector > 1:
+    if starts.numel == 1:
+        # The compiler makes a lone offset a scalar, and then rejects a hint of rank 2.
+        starts = starts // access.vector * access.vector
+    elif access.vector > 1:
         # The planner has proved this on the host.
         starts = tl.multiple_of(starts, (access.vector, access.vector))
     return starts[:, :, None], ((slow_index < slow[1])[:, None] & (fast_index < fast[1])[None, :])[:, :, None]

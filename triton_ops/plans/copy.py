@@ -10,6 +10,7 @@ from triton_ops.layout import SECTOR_BYTES, VECTOR_BYTES, by_stride, index_bits,
 from triton_ops.plans.moves import Box, Move, Transfer
 from triton_ops.plans.records import (
     PARAMETER_LIMIT_BYTES,
+    SMALL_CALL_BYTES,
     Config,
     Const,
     Hardware,
@@ -29,7 +30,9 @@ from triton_ops.plans.tiling import (
     Grid,
     Operand,
     count,
+    covering_block,
     distinct_count,
+    is_general,
     size_class,
     thread_count,
     tile_words,
@@ -65,7 +68,7 @@ class Slots(NamedTuple):
 
 
 def _two_sided(kind: str, move: Move, word_bytes: int, row: int, columns: list[int]) -> Folding:
-    """Lengthen each edge along its own side's memory, then give the remaining axes to the longer one."""
+    """Lengthen each edge along its own side's memory, then give the remaining axes to a long one."""
     track = move.source.track
     rows = [row]
     following = ((columns, range(len(track) - 1, -1, -1)), (rows, by_stride(track)))
@@ -77,8 +80,11 @@ def _two_sided(kind: str, move: Move, word_bytes: int, row: int, columns: list[i
             if position in rows + columns or count([track[p] for p in edge]) * word_bytes >= _GOOD_RUN_BYTES:
                 break
             edge.insert(0, position)
-    longer = max(rows, columns, key=lambda edge: count([track[position] for position in edge]))
-    longer[:0] = [position for position in range(len(track)) if position not in rows + columns]
+    row_count, column_count = (count([track[position] for position in edge]) for edge in (rows, columns))
+    short_rows = row_count < column_count and row_count * word_bytes < UNALIGNED_RUN_BYTES
+    (columns if short_rows else rows)[:0] = [
+        position for position in range(len(track)) if position not in rows + columns
+    ]
     return Folding(kind, rows, columns)
 
 
@@ -126,7 +132,12 @@ class _Copy:
         self.target = _operand(targets, folding, transfer.word_bytes, transfer.target_alignment, False)
         self.extents = [(count(walk.slow), count(walk.fast)) for walk in self.target.walks]
         self.row_count, self.column_count = (max(extent) for extent in zip(*self.extents, strict=True))
+        self.size_bytes = 2 * transfer.word_bytes * sum(move.target.size for move in transfer.moves)
         self.bits = index_bits(max(self.source.largest_index, self.target.largest_index))
+
+    def _vector(self, operand: Operand) -> int:
+        # A transpose moves each word through shared memory on its own, so pairs would save too little.
+        return 1 if self.folding.kind == "transpose" and operand.vector == 2 == operand.word_bytes else operand.vector
 
     def _edges(self, config: Config, hardware: Hardware) -> tuple[Edge, Edge]:
         word_bytes, kind = self.transfer.word_bytes, self.folding.kind
@@ -139,16 +150,19 @@ class _Copy:
                 other = Edge.of(max(words // record.block, thread_count(config, hardware) * full))
                 return (record, other) if operand.transposed else (other, record)
 
-        narrowest = self.target.vector if kind == "spread" else min(self.source.vector, self.target.vector)
+        narrowest = min(self._vector(self.target), full if kind == "spread" else self._vector(self.source))
+        threads, general = thread_count(config, hardware), is_general(config, self.size_bytes)
         words = tile_words(config, hardware, word_bytes, min(MOST_ACCESSES * narrowest, _MOST_WORDS))
         if kind == "flat":
-            return SINGLE, Edge.of(words)
+            # Each piece takes a program, so a long list of tiny ones is mostly idle lanes.
+            tiny = len(self.extents) > 4 and self.column_count <= threads
+            return SINGLE, Edge.of(threads if tiny else words)
         if kind == "repeat":
             # Only stores grow with the repeats, and they hold no registers.
             repeats = 4 if self.row_count <= 4 else MOST_ACCESSES
-            columns = max(words // repeats, thread_count(config, hardware) * self.target.vector)
+            columns = max(words // repeats, threads * self.target.vector)
             if self.column_count * 4 <= columns:
-                columns = next_power_of_two(self.column_count)
+                columns = min(columns, covering_block(self.column_count, general))
             return Edge.of(max(repeats, words // columns)), Edge.of(columns)
 
         unaligned = min(UNALIGNED_RUN_BYTES // word_bytes, words * word_bytes // SECTOR_BYTES)
@@ -160,9 +174,9 @@ class _Copy:
             columns = words if self.row_count < 4 else min(UNALIGNED_RUN_BYTES // word_bytes, words)
         elif kind == "transpose" and source_aligned != target_aligned:
             columns = unaligned if source_aligned else words // unaligned
-        if kind != "rows" and self.row_count * 2 <= words // columns:
-            columns = words // next_power_of_two(self.row_count)
-        columns = min(columns, next_power_of_two(self.column_count))
+        if kind != "rows":
+            columns = max(columns, words // covering_block(self.row_count, general))
+        columns = min(columns, covering_block(self.column_count, general))
         return Edge.of(words // columns), Edge.of(columns)
 
     def launch(self, config: Config, hardware: Hardware) -> Launch:
@@ -172,8 +186,9 @@ class _Copy:
             SINGLE if self.folding.kind == "repeat" else rows,
             SINGLE if self.folding.kind == "spread" else columns,
             config.packed,
+            self._vector(self.source),
         )
-        store = self.target.access(rows, columns, config.packed)
+        store = self.target.access(rows, columns, config.packed, self._vector(self.target))
         grids = [Grid(row_count, rows.step, column_count, columns.step) for row_count, column_count in self.extents]
         first_programs = list(accumulate((grid.programs for grid in grids), initial=0))
         zeros = any(move.source.operand is None for move in moves)
@@ -237,10 +252,10 @@ def plan_strided_copy(transfer: Transfer) -> Plan:
     copy = _Copy(transfer)
     kind, word_bytes = copy.folding.kind, transfer.word_bytes
     if kind in ("transpose", "patch"):
-        family = "records" if min(copy.row_count, copy.column_count) <= LONGEST_RECORD else "transpose"
+        narrow = min(copy.row_count, copy.column_count) <= LONGEST_RECORD
+        family = "records" if narrow and copy.size_bytes >= SMALL_CALL_BYTES else "transpose"
     else:
         family = "list" if len(transfer.moves) > 4 else "copy"
     widths = f"w{word_bytes}-l{copy.source.vector}-s{copy.target.vector}"
     shape = size_class(min(copy.row_count, copy.column_count))
-    size_bytes = 2 * word_bytes * sum(move.target.size for move in transfer.moves)
-    return Plan(family, f"{kind}-{widths}-e{shape}", size_bytes, partial(_schedule, copy))
+    return Plan(family, f"{kind}-{widths}-e{shape}", copy.size_bytes, partial(_schedule, copy))

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 
 # CUDA and HIP both guarantee this much, less two pointers that Triton adds.
 PARAMETER_LIMIT_BYTES = 4096 - 16
+# A call that moves less is over before its launch is. It uses a few general binaries, where a larger call would
+# compile one that fits its shape.
+SMALL_CALL_BYTES = 1 << 20
 
 
 class Hardware(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from triton_ops.layout import VECTOR_BYTES, Layout, Track, by_stride, ceil_div, make_track, next_power_of_two
+from triton_ops.layout import VECTOR_BYTES, Layout, Track, by_stride, ceil_div, make_track
 from triton_ops.plans.records import Config, Hardware
 from triton_ops.plans.tiling import (
     UNALIGNED_RUN_BYTES,
@@ -11,6 +11,8 @@ from triton_ops.plans.tiling import (
     Grid,
     Operand,
     count,
+    covering_block,
+    is_general,
     size_class,
     thread_count,
     tile_words,
@@ -18,6 +20,9 @@ from triton_ops.plans.tiling import (
 
 # Every lane keeps an accumulator, and sometimes a count beside it.
 _MOST_LANES = 32
+# Each of a thread's rows has its own results, and a division in the tie gradient.
+_MOST_ROWS = 8
+_GENERAL_COLUMNS = 16
 # Fewer programs per multiprocessor than the first leave it idle; splitting aims for the second.
 _ENOUGH_PROGRAMS, _WANTED_PROGRAMS = 4, 8
 # A second launch costs more than this many trips of a loop.
@@ -86,21 +91,38 @@ class Slices:
             other = Edge.of(max(words // record.block, threads * VECTOR_BYTES // x.word_bytes))
             if other.block * record.block <= 2 * _MOST_LANES * threads:
                 return (record, other) if x.transposed else (other, record)
-        if x.transposed:
-            rows = min(UNALIGNED_RUN_BYTES // x.word_bytes, words)
-            if self.length * 2 <= words // rows:
-                rows = words // next_power_of_two(self.length)
-            elif self.row_count * 2 <= rows:
-                rows = next_power_of_two(self.row_count)
-            return Edge.of(rows), Edge.of(words // rows)
+        general = is_general(config, self.row_count * self.length * x.word_bytes)
+        rows, columns = (
+            self._across_slices(words, general)
+            if x.transposed
+            else self._along_slices(words, threads, general, hardware)
+        )
+        return Edge.of(min(rows, threads * max(_MOST_ROWS, x.vector))), Edge.of(columns)
 
-        vectors = self.length // x.vector
-        choices = (32, 8, 2) if x.vector * x.word_bytes == VECTOR_BYTES else (128, 16)
-        lanes = next((lanes for lanes in choices if vectors == lanes or vectors >= 2 * lanes), 1)
-        columns = min(lanes * x.vector, words)
-        if self.length >= words and not fills(ceil_div(self.row_count, words // columns), hardware):
-            columns = words
-        return Edge.of(words // columns), Edge.of(columns)
+    def _across_slices(self, words: int, general: bool) -> tuple[int, int]:
+        rows = min(UNALIGNED_RUN_BYTES // self.x.word_bytes, words)
+        rows = max(rows, words // covering_block(self.length, general))
+        rows = min(rows, covering_block(self.row_count, general))
+        return rows, words // rows
+
+    def _along_slices(self, words: int, threads: int, general: bool, hardware: Hardware) -> tuple[int, int]:
+        vector = self.x.vector
+        vector_bytes = vector * self.x.word_bytes
+        whole = vector_bytes == VECTOR_BYTES
+        if general:
+            columns = min(_GENERAL_COLUMNS * (vector if whole else 1), words)
+        else:
+            vectors = self.length // vector
+            # Narrow accesses cover a byte per thread of each row, so the tuner's warp counts also vary this width.
+            choices = (32, 8, 2) if whole else (max(threads // vector_bytes, 16), 8)
+            lanes = next((lanes for lanes in choices if vectors == lanes or vectors >= 2 * lanes), 1)
+            columns = min(lanes * vector, words)
+        # With few slices, each takes more of the tile, so that they make more programs.
+        wide = words // 4 if self.row_count >= 64 else words
+        worthwhile = self.length > columns * _CHEAP_TRIPS if general else self.length >= wide
+        if worthwhile and not fills(ceil_div(self.row_count, words // columns), hardware):
+            columns = max(columns, wide)
+        return words // columns, columns
 
     def grid(self, rows: Edge, columns: Edge, splits: int = 1) -> Grid:
         trips = ceil_div(ceil_div(self.length, columns.step), splits)

@@ -17,7 +17,7 @@ from triton_ops.layout import (
     next_power_of_two,
     reach,
 )
-from triton_ops.plans.records import Config, Const, Hardware, Pointer, constant
+from triton_ops.plans.records import SMALL_CALL_BYTES, Config, Const, Hardware, Pointer, constant
 
 LONGEST_RECORD = 7
 # A run that starts inside a sector wastes one more. At this length that is 6%.
@@ -212,6 +212,16 @@ def tile_words(config: Config, hardware: Hardware, word_bytes: int, most_per_thr
     """The words in one tile: what the config asks for, within what a thread's registers hold."""
     threads = thread_count(config, hardware)
     return min(max(config.block_bytes, threads * VECTOR_BYTES) // word_bytes, threads * most_per_thread)
+
+
+def is_general(config: Config, size_bytes: int) -> bool:
+    """Whether to accept idle lanes for the sake of fewer binaries."""
+    return size_bytes < SMALL_CALL_BYTES and not config.packed
+
+
+def covering_block(length: int, general: bool) -> int:
+    """A block that holds `length` lanes: a power of two or, if `general`, of eight."""
+    return 8 ** max(size_class(length - 1), 1) if general else next_power_of_two(length)
 
 
 def size_class(value: int) -> int:

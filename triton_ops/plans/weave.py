@@ -24,6 +24,7 @@ from triton_ops.plans.tiling import (
     Operand,
     count,
     distinct_count,
+    is_general,
     thread_count,
     tile_words,
 )
@@ -109,9 +110,12 @@ def _launch(weave: _Weave, config: Config, hardware: Hardware) -> Launch:
 
 
 def _schedule(weave: _Weave, fallback: Plan, config: Config, hardware: Hardware) -> Schedule:
-    launch = _launch(weave, config, hardware)
-    fits = launch.parameter_bytes <= PARAMETER_LIMIT_BYTES
-    return Schedule((launch,)) if fits else fallback.schedule(config, hardware)
+    # Where pieces are several planes wide, each total width is a binary.
+    if len(weave.boxes) <= max(len(weave.transfer.moves), 3) or not is_general(config, fallback.size_bytes):
+        launch = _launch(weave, config, hardware)
+        if launch.parameter_bytes <= PARAMETER_LIMIT_BYTES:
+            return Schedule((launch,))
+    return fallback.schedule(config, hardware)
 
 
 def weave_if_narrow(transfer: Transfer, general: Plan) -> Plan:

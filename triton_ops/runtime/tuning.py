@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 import torch
 
-from triton_ops.plans.records import Config, Hardware, Plan
+from triton_ops.plans.records import SMALL_CALL_BYTES, Config, Hardware, Plan
 from triton_ops.runtime import tables
 from triton_ops.runtime.hardware import nearest_target
 
@@ -25,7 +25,8 @@ def shipped_config(plan: Plan, hardware: Hardware) -> Config:
     """Depends on the release and the target alone, so it is the same in every run."""
     table = tables.shipped_table(nearest_target(hardware.target))
     entry = table.get(plan.bucket) or table.get(plan.family)
-    return entry.config if entry else tables.LAST_RESORT
+    config = entry.config if entry else tables.LAST_RESORT
+    return config._replace(packed=False) if plan.size_bytes < SMALL_CALL_BYTES else config
 
 
 def distinct_candidates(plan: Plan, hardware: Hardware) -> list[Config]:
