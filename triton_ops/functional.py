@@ -33,6 +33,8 @@ def reshape_grad(x: Tensor, out_grad: Tensor) -> Tensor:
 
 def contiguous(x: Tensor, *, memory_format: torch.memory_format = torch.contiguous_format) -> Tensor:
     """x itself if it is dense in this format, else a copy that is."""
+    if memory_format == torch.contiguous_format:
+        return _ops.contiguous.default(x)  # keywords are slow to dispatch
     return _ops.contiguous.default(x, memory_format=memory_format)
 
 
@@ -101,7 +103,7 @@ def flip(x: Tensor, axis: Axes | None = None, *, dim: Axes | None = None) -> Ten
 
 def roll(x: Tensor, shifts: int | Sequence[int], axis: Axes | None = None, *, dim: Axes | None = None) -> Tensor:
     """Shift elements along axes, wrapping around. With no axis, x is rolled as if it were flat."""
-    return _ops.roll.default(x, shifts if isinstance(shifts, Sequence) else [shifts], _either("roll", axis, dim))
+    return _ops.roll.default(x, shifts if isinstance(shifts, (list, tuple)) else [shifts], _either("roll", axis, dim))
 
 
 def strided_slice(
@@ -120,7 +122,8 @@ def sum(
     dim: Axes | None = None,
 ) -> Tensor:
     """The sum over axes, all by default. Integers widen to int64, unless elements are converted to `dtype`."""
-    return _ops.sum.default(x, _either("sum", axis, dim), keepdim, dtype=dtype)
+    axes = _either("sum", axis, dim)
+    return _ops.sum.default(x, axes, keepdim) if dtype is None else _ops.sum.default(x, axes, keepdim, dtype=dtype)
 
 
 def mean(x: Tensor, axis: Axes | None = None, keepdim: bool = False, *, dim: Axes | None = None) -> Tensor:

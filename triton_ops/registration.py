@@ -15,6 +15,7 @@ from torch.autograd import forward_ad
 
 import triton_ops.compile_cache  # noqa: F401  (keys the caches before any op can be compiled)
 from triton_ops.runtime import launcher
+from triton_ops.runtime.replay import call_or_replay
 
 NAMESPACE = "phi_triton"
 
@@ -45,9 +46,30 @@ def composite(schema: str) -> Callable[[_Function], _Function]:
 
     def register(function: _Function) -> _Function:
         op = _define(schema)
-        # The other keys run before decomposition, and their fallbacks refuse ops that alias or take lists.
-        for key in ("CompositeImplicitAutograd", "FuncTorchBatched", "Batched", "Functionalize"):
+        types = [str(argument.type) for argument in op._schema.arguments]
+        tensor_count, takes_list = sum("Tensor" in name for name in types), types[0] != "Tensor"
+
+        @untraced
+        def kernel(keyset: Any, *arguments: Any, **named: Any) -> Any:
+            tensors = arguments[0] if takes_list else arguments[:tensor_count]
+            if _only_backend_follows(keyset) and not _needs_autograd(tensors):
+                return call_or_replay(function, arguments, named, tensors, arguments[tensor_count:])
+            return function(*arguments, **named)
+
+        _library.impl(op, kernel, "CompositeImplicitAutograd", with_keyset=True)
+        # These keys run before decomposition, and their fallbacks refuse ops that alias or take lists.
+        for key in ("FuncTorchBatched", "Batched", "Functionalize"):
             _library.impl(op, untraced(function), key)
+        return function
+
+    return register
+
+
+def under_cuda_autocast(name: str) -> Callable[[_Function], _Function]:
+    """Register what a public op does while CUDA autocast is on. The others ignore it."""
+
+    def register(function: _Function) -> _Function:
+        _library.impl(name, untraced(function), "AutocastCUDA")
         return function
 
     return register
@@ -150,6 +172,10 @@ def _materialised(tensor: Tensor | None) -> Tensor | None:
     return tensor.clone() if tensor._is_zerotensor() else tensor.resolve_conj().resolve_neg()
 
 
+def _needs_autograd(tensors: Sequence[Any]) -> bool:
+    return forward_ad._current_level >= 0 or (torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors))
+
+
 def _only_backend_follows(keyset: Any) -> bool:
     """Whether no mode, subclass or lazy flag has a say between autograd and the kernel."""
     raw = keyset.raw_repr()
@@ -194,10 +220,9 @@ def _autograd_kernel(primitive: type[Primitive], execute: Callable[..., Any]) ->
     @untraced
     def kernel(keyset: Any, *arguments: Any) -> Any:
         tensors, options = primitive.tensors_and_options(arguments)
-        grad_enabled = torch.is_grad_enabled()
-        if forward_ad._current_level >= 0 or (grad_enabled and torch._C._any_requires_grad(*tensors)):
+        if _needs_autograd(tensors):
             with enable_single_level_autograd_function():
-                return function.apply((options, grad_enabled, torch._C._is_fwd_grad_enabled()), *tensors)
+                return function.apply((options, torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()), *tensors)
         if _only_backend_follows(keyset):
             return execute(*arguments)
         with torch._C._AutoDispatchBelowAutograd():

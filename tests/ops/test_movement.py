@@ -175,6 +175,13 @@ def test_roll_and_flip_take_one_pass_over_many_axes():
         assert_equal(ops.flip(x, []), x)
 
 
+@pytest.mark.parametrize("rank, launches", [(4, 1), (8, 2)])
+def test_a_flat_roll_of_axes_that_do_not_merge(rank, launches):
+    x = randn(*[3] * rank).permute(*reversed(range(rank)))
+    with kernels_run(launches):
+        assert_equal(ops.roll(x, 3**rank // 2), x.roll(3**rank // 2))
+
+
 def test_strided_slice_is_python_slicing():
     x = randn(2, 7)
     indices = (-(2**62), -9, -2, 0, 3, 2**63 - 1)

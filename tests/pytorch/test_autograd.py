@@ -3,6 +3,7 @@ import contextlib
 import pytest
 import torch
 from torch import func
+from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
@@ -83,6 +84,18 @@ def test_autocast_gives_sum_the_dtype_that_pytorch_gives_it():
     x = randn(3, 4, dtype=torch.bfloat16)
     with kernels_run(1), torch.autocast(DEVICE, torch.bfloat16):
         assert_close(ops.sum(x, 1), x.sum(1))
+
+
+def test_cuda_autocast_sums_half_types_in_float32():
+    with FakeTensorMode():
+        x = torch.empty(3, 4, dtype=torch.float16, device="cuda")
+        # The context manager refuses to turn on without a GPU.
+        torch.set_autocast_enabled("cuda", True)
+        try:
+            dtypes = [ops.sum(x).dtype, ops.sum(x, dtype=x.dtype).dtype, ops.amax(x).dtype]
+        finally:
+            torch.set_autocast_enabled("cuda", False)
+    assert dtypes == [torch.float32, torch.float16, torch.float16]
 
 
 @each_case

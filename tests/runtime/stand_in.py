@@ -145,4 +145,6 @@ class _Kernel:
             machine.clock += machine.cost(launch)
             machine.started.append(Started(launch, arguments, loaded_on, machine.cuda.index, stream))
 
+        self.function = self.packed_metadata = None
+        self.run = lambda x, y, z, stream, *rest: start(*rest[5:], stream=stream)
         return start

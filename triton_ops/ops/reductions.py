@@ -9,7 +9,7 @@ from torch import Tensor
 
 from triton_ops.ops.arguments import check_alike, check_tensor, describe, distinct_axes, fail, require
 from triton_ops.primitives.reductions import CountedExtremum, Reduce, TieGradient
-from triton_ops.registration import composite
+from triton_ops.registration import composite, under_cuda_autocast
 from triton_ops.shapes import is_certain, reduced_shape
 
 FLOAT_DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
@@ -42,17 +42,10 @@ def _reduced_axes(op: str, x: Tensor, axis: Axes, dtypes: Collection[torch.dtype
     return axes if shape else []
 
 
-def _default_sum_dtype(x: Tensor) -> torch.dtype:
-    dtype = x.dtype
-    if dtype in (torch.float16, torch.bfloat16) and x.is_cuda and torch.is_autocast_enabled("cuda"):
-        return torch.float32  # as for torch.sum
-    return dtype if dtype.is_floating_point or dtype.is_complex else torch.int64
-
-
 @composite("sum(Tensor x, int[1]? axis=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor")
 def sum_op(x: Tensor, axis: Axes = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Tensor:
     axes = _reduced_axes("sum", x, axis, SUMMED_DTYPES)
-    dtype = dtype or _default_sum_dtype(x)
+    dtype = dtype or (x.dtype if x.is_floating_point() or x.is_complex() else torch.int64)
     if dtype not in SUMMED_DTYPES:
         fail("sum", f"dtype {dtype} for {describe('x', x)} is not one of {_names(SUMMED_DTYPES)}")
     if dtype.is_complex and not x.is_complex():
@@ -60,6 +53,13 @@ def sum_op(x: Tensor, axis: Axes = None, keepdim: bool = False, *, dtype: torch.
     if x.is_complex() and not dtype.is_complex:
         x = x != 0 if dtype == torch.bool else x.real
     return Reduce.op(x, "sum", axes, keepdim, dtype)
+
+
+@under_cuda_autocast("sum")
+def _sum_in_float32(x: Tensor, axis: Axes = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Tensor:
+    """As `torch.sum` does."""
+    half = x.dtype in (torch.float16, torch.bfloat16)
+    return sum_op(x, axis, keepdim, dtype=dtype or (torch.float32 if half else None))
 
 
 @composite("mean(Tensor x, int[1]? axis=None, bool keepdim=False) -> Tensor")

@@ -38,7 +38,9 @@ class Expand(Primitive):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        return sum_to_shape(gradient, ctx.input_shape)
+        # Reductions do not take 8-bit floats.
+        widened = gradient.float() if gradient.itemsize == 1 else gradient
+        return sum_to_shape(widened, ctx.input_shape).to(gradient.dtype)
 
     @staticmethod
     def vmap(batch: int, x: Tensor, shape: Sequence[int]) -> Tensor:

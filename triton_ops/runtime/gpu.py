@@ -8,6 +8,7 @@ from operator import itemgetter
 from typing import Any
 
 import torch
+from triton import knobs
 from triton.runtime import driver
 from triton.runtime.errors import OutOfResources, PTXASError
 
@@ -16,7 +17,6 @@ from triton_ops.runtime.compiler import compile_launch, with_writable_cache
 
 # Triton has no lock around starting its driver, and marks a kernel as loaded before the last step of loading it.
 _LOADING = threading.Lock()
-_NO_SWITCH = contextlib.nullcontext()
 # Larger than any L2 cache. While the GPU fills it the host queues the call, so host time stays out of the result.
 _FLUSH_BYTES = 256 << 20
 _TIMED_RUNS = 25
@@ -47,9 +47,12 @@ class Gpu:
         self.hardware = Hardware(name, properties.multi_processor_count, target.warp_size)
         self.name = properties.name
 
+    def is_current(self) -> bool:
+        return torch.cuda.current_device() == self.index
+
     def current(self) -> contextlib.AbstractContextManager[Any]:
         """Make this the current device."""
-        return _NO_SWITCH if torch.cuda.current_device() == self.index else torch.cuda.device(self.index)
+        return contextlib.nullcontext() if self.is_current() else torch.cuda.device(self.index)
 
     def is_capturing(self) -> bool:
         return torch.cuda.is_current_stream_capturing()
@@ -80,8 +83,16 @@ class Gpu:
         scalars = map_leaves(lambda leaf: leaf.value if isinstance(leaf, Const) else leaf, launch.scalars)
         current_stream, index = driver.active.get_current_stream, self.index
 
+        launcher, programs, function, metadata = kernel.run, launch.programs, kernel.function, kernel.packed_metadata
+        hooks = knobs.runtime
+
         def run(tensors: Sequence[torch.Tensor]) -> None:
-            addresses = [tensor.data_ptr() for tensor in tensors]
-            start(*[getter(addresses) for getter in getters], *scalars, stream=current_stream(index))
+            addresses = list(map(torch.Tensor.data_ptr, tensors))
+            pointers, stream = [getter(addresses) for getter in getters], current_stream(index)
+            # Triton prepares for its launch hooks even when there are none, which only a profiler needs.
+            if getattr(hooks.launch_enter_hook, "calls", True) or getattr(hooks.launch_exit_hook, "calls", True):
+                start(*pointers, *scalars, stream=stream)
+            else:
+                launcher(programs, 1, 1, stream, function, metadata, None, None, None, *pointers, *scalars)
 
         return run

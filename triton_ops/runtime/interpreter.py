@@ -50,6 +50,15 @@ def _without_wasted_work() -> Iterator[None]:
         interpreter._patch_lang, builder.options = patch, options
 
 
+def _in_large_frame(call: Callable[..., None], arguments: tuple[Any, ...]) -> None:
+    call(*arguments)
+
+
+# CPython maps and unmaps a chunk of its frame stack whenever calls cross the chunk's edge, which can take a third
+# of the interpreter's time. A frame just over a power of two gets a chunk with room for all the calls below it.
+_in_large_frame.__code__ = _in_large_frame.__code__.replace(co_stacksize=66_000)
+
+
 class Interpreter:
     """Stands where a `Gpu` would."""
 
@@ -60,6 +69,9 @@ class Interpreter:
     def __init__(self) -> None:
         if not isinstance(kernels.reduce, interpreter.InterpretedFunction) or isinstance(tl.sum, triton.JITFunction):
             raise RuntimeError("phi_triton: TRITON_INTERPRET=1 must be set before Triton is imported")
+
+    def is_current(self) -> bool:
+        return False
 
     def current(self) -> contextlib.AbstractContextManager[Any]:
         return _RUNNING
@@ -75,6 +87,6 @@ class Interpreter:
             arguments = map_leaves(pointer, launch.pointers) + map_leaves(scalar, launch.scalars)
             # Masked lanes may overflow or divide by zero, as they silently do on a GPU.
             with np.errstate(all="ignore"), _without_wasted_work():
-                getattr(kernels, launch.kernel)[(launch.programs,)](*arguments)
+                _in_large_frame(getattr(kernels, launch.kernel)[(launch.programs,)], arguments)
 
         return run

@@ -22,12 +22,15 @@ Observer = Callable[[Launch, Tensors], None]
 
 _observers: list[Observer] = []
 _forced_configs: list[Config] = []
+recipes: dict[Hashable, Any] = {}
+"""Belongs to `replay`. It is here to be cleared with the calls that it refers to."""
 
 
 class _Recording(threading.local):
     """While `sink` is set, this thread's calls hand it their plans in place of launching, and views their op's name."""
 
     sink: Callable[[Plan | str], None] | None = None
+    watched: list[tuple[Any, Tensors]] | None = None
 
 
 recording = _Recording()
@@ -64,6 +67,17 @@ def force_config(config: Config) -> contextlib.AbstractContextManager[None]:
     return _pushed(_forced_configs, config)
 
 
+@contextlib.contextmanager
+def watch_calls() -> Iterator[list[tuple[Any, Tensors]]]:
+    """Collect what this thread launches: objects that can `run` it again, and their tensors."""
+    calls: list[tuple[Any, Tensors]] = []
+    outer, recording.watched = recording.watched, calls
+    try:
+        yield calls
+    finally:
+        recording.watched = outer
+
+
 def forced_config() -> Config | None:
     return _forced_configs[-1] if _forced_configs else None
 
@@ -89,13 +103,15 @@ class _Call:
         self.plan, self.executor = plan, executor_for(device)
         self.shipped = tuning.shipped_config(plan, self.executor.hardware)
         self.tunable = self.executor.tunes and plan.size_bytes >= tuning.SMALLEST_TUNED_BYTES
+        self.tuned: Config | None = None
         self.bound: dict[Config, tuple[tuple[int, ...], list[tuple[Launch, Callable[[Tensors], None]]]]] = {}
 
     def start(self, config: Config, tensors: Tensors, observers: Sequence[Observer] = ()) -> None:
-        if config not in self.bound:
-            launches, scratch_bytes = self.plan.schedule(config, self.executor.hardware)
-            self.bound[config] = scratch_bytes, [(launch, self.executor.bind(launch)) for launch in launches]
-        scratch_bytes, runners = self.bound[config]
+        bound = self.bound.get(config)
+        if bound is None:
+            launches, sizes = self.plan.schedule(config, self.executor.hardware)
+            bound = self.bound[config] = sizes, [(launch, self.executor.bind(launch)) for launch in launches]
+        scratch_bytes, runners = bound
         if scratch_bytes:
             tensors = [*tensors, *(tensors[0].new_empty(size, dtype=torch.uint8) for size in scratch_bytes)]
         for launch, runner in runners:
@@ -110,25 +126,30 @@ class _Call:
         except self.executor.candidate_errors:
             return None
 
-    def tuned_config(self, tuner: tuning.Tuner, tensors: Tensors) -> Config:
-        if config := tuner.lookup(self.plan):
-            return config
-        if tuning.tuning_enabled() and not self.executor.is_capturing():
-            return tuner.tune(self.plan, functools.partial(self.time, tensors))
-        return tuner.default(self.plan)
-
-    def run(self, tensors: Tensors) -> None:
-        if _forced_configs:
-            return self.start(_forced_configs[-1], tensors, _observers)
-        # Block sizes set the order of additions, so a deterministic run cannot let timings choose them.
-        if not self.tunable or torch.are_deterministic_algorithms_enabled():
-            return self.start(self.shipped, tensors, _observers)
+    def start_tuned(self, tensors: Tensors) -> None:
         tuner = tuning.tuner_for(self.executor.hardware, self.executor.name)
-        config = self.tuned_config(tuner, tensors)
+        config = tuner.lookup(self.plan)
+        if config is None and tuning.tuning_enabled() and not self.executor.is_capturing():
+            config = tuner.tune(self.plan, functools.partial(self.time, tensors))
         try:
-            self.start(config, tensors, _observers)
+            self.start(config or tuner.default(self.plan), tensors, _observers)
+            self.tuned = config
         except self.executor.candidate_errors as error:
-            self.start(tuner.reject(self.plan, config, error), tensors, _observers)
+            self.start(tuner.reject(self.plan, config or tuner.default(self.plan), error), tensors, _observers)
+
+    def run(self, tensors: Tensors, switched: bool = False) -> None:
+        if not (switched or self.executor.is_current()):
+            with self.executor.current():
+                self.run(tensors, switched=True)
+        elif _forced_configs:
+            self.start(_forced_configs[-1], tensors, _observers)
+        # Block sizes set the order of additions, so a deterministic run cannot let timings choose them.
+        elif not self.tunable or torch.are_deterministic_algorithms_enabled():
+            self.start(self.shipped, tensors, _observers)
+        elif self.tuned is not None:
+            self.start(self.tuned, tensors, _observers)
+        else:
+            self.start_tuned(tensors)
 
 
 def _layout(shape: Sequence[int], strides: tuple[int, ...], dtype: torch.dtype, address: int) -> Layout:
@@ -142,6 +163,7 @@ def _prepare(planner: Planner, options: tuple[Hashable, ...], device: torch.devi
 
 def clear_caches() -> None:
     """Forget plans, devices and tuning results read from disk."""
+    recipes.clear()
     _prepare.cache_clear()
     executor_for.cache_clear()
     tuning.forget_tuners()
@@ -156,8 +178,9 @@ def launch(planner: Planner, tensors: Tensors, *options: Hashable) -> None:
         return
     described = [(t.shape, t.stride(), t.dtype, t.data_ptr() % VECTOR_BYTES) for t in tensors]
     call = _prepare(planner, options, tensors[0].device, *described)
-    with call.executor.current():
-        call.run(tensors)
+    call.run(tensors)
+    if recording.watched is not None:
+        recording.watched.append((call, tensors))
 
 
 def note_view(op: str) -> None:
