@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch._dynamo.backends.registry import lookup_backend
+from torch._dynamo.utils import counters
 from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch.utils.checkpoint import checkpoint
 
@@ -41,8 +42,10 @@ def test_in_a_checkpointed_region():
 
 def test_the_drop_in_cures_stock_compile_too():
     x = randn(200, 5, dtype=torch.bfloat16, requires_grad=True)
+    counters.clear()
     with triton_ops.enable():
         assert_cured(torch.compile(scaled_maximum, fullgraph=True), x)
+    assert not counters["aot_autograd"]["autograd_cache_bypass"]
 
 
 class _Custom(torch.autograd.Function):

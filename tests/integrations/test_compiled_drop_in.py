@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.utils.checkpoint import checkpoint
 
 import triton_ops
 from tests.support import assert_equal, kernels_run, small_integers
@@ -74,6 +75,30 @@ def test_the_switch_inside_compiled_code(outside):
                 result = compiled(function)(x)
         with kernels_run(0):
             assert_equal(result, x.t().flip(0))
+
+
+def test_compiled_code_can_leave_the_switch_on():
+    def function(x):
+        triton_ops.enable(everything=True)
+        return x.flip(0)
+
+    x = small_integers(3, 4)
+    with kernels_run(2):
+        result = compiled(function)(x).flip(0)
+    assert_equal(result, x)
+
+
+def test_a_checkpoint_around_compiled_code_reruns_the_same_graph():
+    def block(x):
+        return (2 * x).amax(1).sin()
+
+    x, function = small_integers(3, 4, requires_grad=True), compiled(block)
+    with triton_ops.enable():
+        with kernels_run(1):
+            function(x)
+        with kernels_run(0):
+            result = with_gradient(lambda x: checkpoint(function, x, use_reentrant=False), x)
+    assert_equal(result, with_gradient(block, x))
 
 
 @pytest.mark.parametrize("inside", [False, True])

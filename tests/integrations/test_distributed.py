@@ -17,6 +17,7 @@ if not dist.is_available() or not dist.is_gloo_available():
 
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor, init_device_mesh
 from torch.distributed.tensor.debug import CommDebugMode
+from torch.distributed.tensor.placement_types import _StridedShard
 
 
 @functools.cache
@@ -156,6 +157,14 @@ def mixed_placements():
         ops.concat([spread(x, Shard(0)), x])
 
 
+def strided_shards_are_gathered():
+    x = small_integers(8, 3)
+    own = x.view(2, 2, 2, 3)[:, dist.get_rank()].flatten(0, 1)
+    sharded = DTensor.from_local(own, mesh(2), [_StridedShard(0, split_factor=2)], shape=x.shape, stride=x.stride())
+    assert_equal(ops.flip(sharded, 0).full_tensor(), x.flip(0))
+    assert_equal(ops.amax(sharded, 1).full_tensor(), x.amax(1))
+
+
 def two_mesh_axes():
     x = small_integers(3, 5, requires_grad=True)
     for placements in ((Shard(0), Shard(1)), (Shard(1), Shard(1))):
@@ -220,6 +229,7 @@ CHECKS = {
             half_sums_round_once,
             partial_sums,
             mixed_placements,
+            strided_shards_are_gathered,
             two_mesh_axes,
             inference_mode,
             compiled,

@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
-from triton_ops.integrations import matching, rule
+from triton_ops.integrations import matching, rule, saved_hooks
 from triton_ops.integrations.matching import CALLS, Match, Unmatched
 from triton_ops.integrations.report import Report
 from triton_ops.registration import untraced
@@ -28,7 +28,7 @@ def obstacle(inputs: Sequence[Any], types: tuple[type, ...] = _PLAIN_TYPES) -> s
             return "a tensor subclass"
         if x.layout != torch.strided or x.is_nested:
             return "a sparse or nested tensor"
-        if not (x.is_cuda or x.device.type == "cpu"):
+        if not (x.is_cuda or x.is_cpu):
             return "no kernels on this device"
     return None
 
@@ -76,7 +76,8 @@ class _Mode(TorchFunctionMode):
                 return call.run()
         elif (
             (self.everything or rule.takes_when_compiling(name))
-            and not torch.compiler.is_exporting()
+            and not torch.compiler._is_exporting_flag  # to PyTorch 2.11's Dynamo, `is_exporting()` is always True
+            and not saved_hooks.active
             and "out" not in kwargs
             and obstacle(matching.inputs_of(name, args, kwargs)) is None
         ):
@@ -99,6 +100,10 @@ class _Mode(TorchFunctionMode):
         if self.report is not None:
             self.report.add(name, verdict)
         return call if verdict.taken else None
+
+
+# Compiled code can leave a mode on the stack only if the mode existed before.
+_SILENT_MODES = {everything: _Mode(everything, None) for everything in (False, True)}
 
 
 def _install(mode: _Mode | None) -> _Mode | None:
@@ -144,7 +149,7 @@ def enable(*, everything: bool = False, report: bool = False) -> Switch:
     """
     if not isinstance(everything, bool) or not isinstance(report, bool):
         raise TypeError(f"phi_triton.enable: everything and report must be bools, not {everything!r} and {report!r}")
-    return Switch(_Mode(everything, Report() if report else None))
+    return Switch(_Mode(everything, Report()) if report else _SILENT_MODES[everything])
 
 
 def disable() -> Switch:

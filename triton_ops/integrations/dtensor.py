@@ -61,7 +61,8 @@ def _moved(placements: Placements, axes: AxisMap, otherwise: Placement | None = 
 
 
 def _spec(mesh: Any, placements: Placements, shape: Sequence[int], dtype: torch.dtype) -> DTensorSpec:
-    strides = row_major_strides([torch.sym_max(size, 1) for size in shape])
+    sizes: list[Any] = [torch.sym_max(size, 1) for size in shape]
+    strides = row_major_strides(sizes)
     return DTensorSpec(mesh, placements, TensorMeta(torch.Size(shape), strides, dtype))
 
 

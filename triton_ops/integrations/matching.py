@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from triton_ops.integrations import torch_layouts
+from triton_ops.integrations import saved_hooks, torch_layouts
 from triton_ops.integrations.torch_layouts import from_order, in_order
 from triton_ops.ops import channels_last
 from triton_ops.ops.arguments import MAX_LIST_LENGTH, MAX_RANK
@@ -255,9 +255,7 @@ def _extremum(kind: str) -> Callable[..., Match]:
         _tensor(input, ORDERED_DTYPES)
         axes = _reduced_axes(input, dim, keepdim)
         uncounted = _reduction(input, kind, axes, keepdim, input.dtype)
-        # Checkpointing reruns the call in the backward pass, where the switch is off. It then needs us to have
-        # saved what PyTorch saves: the input and the result, and no counts.
-        if torch._C._autograd._top_saved_tensors_default_hooks(True) is not None:
+        if saved_hooks.active:  # save what PyTorch saves: the input and the result, and no counts
             return uncounted
         return uncounted._replace(run=lambda: getattr(torch.ops.phi_triton, kind).default(input, axes, keepdim))
 
@@ -298,7 +296,7 @@ CALLS: dict[Any, tuple[str, bool]] = {
 
 def inputs_of(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
     """The call's first argument as a list, or nothing if it has none of the right kind."""
-    given = list(args[:1]) + [kwargs[key] for key in ("input", "tensors", "x", "a", "x1") if key in kwargs]
+    given = args if args else [kwargs[key] for key in ("input", "tensors", "x", "a", "x1") if key in kwargs]
     if name not in LIST_CALLS or not given:
         return given[:1]
     return given[0] if isinstance(given[0], (list, tuple)) else []
