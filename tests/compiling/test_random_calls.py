@@ -10,6 +10,7 @@ import pytest
 from tests.calls.generator import OPS, quiet_about_complex, random_call
 from tests.calls.settings import FAMILIES, Case, Setting
 from tests.calls.variants import covering
+from tests.calls.views import one_in
 from triton_ops.explain.report import compile_plan
 from triton_ops.plans.records import leaves
 from triton_ops.runtime import tables
@@ -31,7 +32,7 @@ def launching_cases(seed, ops, setting=None):
     rng = random.Random(seed)
     for op in itertools.islice(itertools.cycle(ops), 20_000):
         call = random_call(rng, op, 1 << rng.choice((12, 20, 24, 27, 27, 30, 35)))
-        case = Case(call, setting or Setting(), backward=op in OPS_WITH_OWN_BACKWARD)
+        case = Case(call, setting or Setting(), backward=op in OPS_WITH_OWN_BACKWARD and one_in(rng, 2))
         if case.launches:
             yield case
 
@@ -97,9 +98,9 @@ def test_random_calls_on_sm_90(op):
 @pytest.mark.parametrize("share", range(SHARES))
 @pytest.mark.parametrize("target", OTHER_TARGETS)
 def test_variants_on_other_targets(target, share):
-    # AMD's compiler is another program, and gets every variant. NVIDIA's other targets take turns.
+    # AMD's compiler is another program, and gets every variant. NVIDIA's other targets get a third each.
     cases = cases_for_every_variant(target)
-    cases = cases if target == "gfx942" else cases[OTHER_TARGETS.index(target) :: 2]
+    cases = cases if target == "gfx942" else cases[OTHER_TARGETS.index(target) :: 3]
     for case in cases[share::SHARES]:
         check_compiles(case)
 

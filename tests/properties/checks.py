@@ -44,7 +44,7 @@ def _check_storage(call, arguments, inputs, results, is_view):
     assert all(result.is_contiguous(memory_format=_memory_format(call, arguments, inputs)) for result in filled)
 
 
-def _check(call, device, running, far=None):
+def _check(call, device, running, far=None, gradients=True):
     """`running(inputs, launches, fills_outputs)` surrounds each pass. `launches` is None if either would do."""
     values, rng = Values(call, device), call.gradient_rng()
     arguments = values.arguments()
@@ -53,7 +53,7 @@ def _check(call, device, running, far=None):
     is_view = _is_view(call, arguments, inputs[0])
     expected_results = expected.results()
     has_work = any(x.numel() for x in inputs) and any(result[0].numel() for result in expected_results)
-    wanted = differentiable_inputs(call, arguments, rng)
+    wanted = differentiable_inputs(call, arguments, rng) if gradients else {}
 
     with running(inputs, has_work and not is_view, True):
         results = call.run(arguments)
@@ -68,10 +68,14 @@ def _check(call, device, running, far=None):
     given = [grad for grad in out_grads if grad is not None]
     has_work = has_work and any(x.numel() for x in wanted.values())
     with running(inputs + given, None if call.op in _RESHAPES else has_work, call.op != "strided_slice"):
-        gradients = backward(results, wanted, out_grads)
+        found = backward(results, wanted, out_grads)
     expected_gradients = expected.gradients(out_grads)
-    for position, gradient in zip(wanted, gradients, strict=True):
+    for position, gradient in zip(wanted, found, strict=True):
         expected_gradients[position].check(gradient)
+
+
+def _launching(launches):
+    return contextlib.nullcontext() if launches is None else kernels_run(None if launches else 0)
 
 
 def check_kernels(case):
@@ -81,8 +85,7 @@ def check_kernels(case):
     @contextlib.contextmanager
     def running(inputs, launches, fills_outputs):
         with contextlib.ExitStack() as stack:
-            if launches is not None:
-                stack.enter_context(kernels_run(None if launches else 0))
+            stack.enter_context(_launching(launches))
             if setting.config:
                 stack.enter_context(launcher.force_config(setting.config))
             if launcher.interpreting():
@@ -97,6 +100,12 @@ def check_kernels(case):
         _check(case.call, DEVICE, running, case.far)
     if launcher.interpreting():
         assert launched == case.launches, "explain would report other launches than those that ran"
+
+
+def check_repeated(call):
+    """Check the call on two sets of tensors in a row. The second time, the runtime replays what it saw."""
+    for seed in (call.seed, call.seed + 1):
+        _check(call._replace(seed=seed), DEVICE, lambda _, launches, __: _launching(launches), gradients=False)
 
 
 def check_plain_pytorch(call):

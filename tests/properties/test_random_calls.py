@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.calls.generator import OPS, quiet_about_complex, random_call
 from tests.properties.cases import is_quick, random_case
-from tests.properties.checks import check_kernels, check_plain_pytorch
+from tests.properties.checks import check_kernels, check_plain_pytorch, check_repeated
 
 CASES = int(os.environ.get("PHI_TRITON_PROPERTY_CASES", 240))
 FIRST_SEED = int(os.environ.get("PHI_TRITON_PROPERTY_SEED", 0))
@@ -47,6 +47,10 @@ def test_kernels(op, round_seed):
         check_kernels(case)
 
     for_all(check, drawn(random_case, op), round_seed, CASES_PER_TEST)
+
+
+def test_repeated_calls(op, round_seed):
+    for_all(check_repeated, drawn(random_call, op, 512), round_seed, math.ceil(CASES_PER_TEST / 2))
 
 
 def test_plain_pytorch(op, round_seed):
