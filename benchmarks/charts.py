@@ -24,7 +24,9 @@ def draw(path: Path, title: str, names: Sequence[str], panels: Sequence[Panel]) 
     for plot, panel in zip(plots, panels, strict=True):
         for depth, ((label, values), (color, marker)) in enumerate(zip(panel.series.items(), _STYLES, strict=False)):
             face = "none" if depth else color
-            plot.scatter(values, range(len(names)), 32, face, marker, edgecolors=color, label=label, zorder=5 - depth)
+            plot.scatter(
+                values, range(len(names)), 32, face, marker=marker, edgecolors=color, label=label, zorder=5 - depth
+            )
         plot.axvline(panel.target, color="black", linestyle="--", linewidth=0.8, label="target")
         if panel.log_ticks:
             plot.set_xscale("log")

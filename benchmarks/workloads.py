@@ -27,7 +27,7 @@ _COMPARED_AT_ONCE = 1 << 26
 Result = Tensor | Sequence[Tensor]
 
 
-def _tie_gradient(x: Tensor, out: Tensor, out_grad: Tensor, axis: Sequence[int]) -> Tensor:
+def _tie_gradient(x: Tensor, out: Tensor, out_grad: Tensor, axis: list[int]) -> Tensor:
     """The steps of PyTorch's own backward pass for `amax`."""
     mask = x == out
     return out_grad / mask.sum(axis, keepdim=True) * mask

@@ -33,6 +33,9 @@ def main() -> None:
     if options.json:
         options.json.write_text(json.dumps(results, indent=1) + "\n", encoding="utf-8")
     tables = [report.detail_table(results)]
+    if results["inductor"]:
+        print("In the second table, the figures in brackets are those of Inductor's best candidate.")
+        tables += [report.comparison_table(results), report.summary_table(results)]
     if sweeps:
         tables += [report.autograd_table(results), report.binaries_table(results)]
     tables.append(verdict_table(judge(results)))

@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from benchmarks.static.sass import ThreadCost, thread_cost
+from benchmarks.static.sass import ThreadCost, registers_and_spill_bytes, thread_cost
 from benchmarks.static.tracer import Traffic
 from benchmarks.workloads import REDUCTIONS, Workload
-from triton_ops.explain.machine_code import read_machine_code
 from triton_ops.layout import SECTOR_BYTES, VECTOR_BYTES
 
 _WARP_SIZE = 32
@@ -24,8 +23,8 @@ class LaunchCost(NamedTuple):
 
 
 def launch_cost(asm: dict[str, Any], programs: int, num_warps: int, traffic: Traffic) -> LaunchCost:
-    code, threads = read_machine_code(asm), programs * num_warps * _WARP_SIZE
-    return LaunchCost(programs, threads, thread_cost(asm, traffic.trips), traffic, code.registers, code.spill_bytes)
+    threads, usage = programs * num_warps * _WARP_SIZE, registers_and_spill_bytes(asm["cubin"])
+    return LaunchCost(programs, threads, thread_cost(asm, traffic.trips), traffic, *usage)
 
 
 def _bulk_width(sides: Iterable[tuple[int, dict[int, float]]]) -> int:

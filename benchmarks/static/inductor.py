@@ -48,8 +48,11 @@ def measure(workload: Workload, generator: Executor, tracer: Executor) -> list[d
         return launch_cost(candidate.asm, math.prod(candidate.grid), candidate.num_warps, traffic)
 
     launches = generator.submit(generate, workload).result()
-    costs = [[cost(candidate) for candidate in candidates] for candidates in launches]
+    distinct = {id(candidates): candidates for candidates in launches}
+    measured = {key: list(map(cost, candidates)) for key, candidates in distinct.items()}
+    costs = [measured[id(candidates)] for candidates in launches]
+    most = max(launches, key=len)
     return [
         {**summarise(workload, [each[min(position, len(each) - 1)] for each in costs]), "config": candidate.label}
-        for position, candidate in enumerate(max(launches, key=len))
+        for position, candidate in enumerate(most)
     ]

@@ -5,8 +5,9 @@
 
 import contextlib
 import importlib.util
+import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -43,6 +44,11 @@ class Candidate(NamedTuple):
     grid: tuple[int, int, int]
     num_warps: int
     asm: dict[str, Any]
+
+
+_Launches = dict[tuple[Any, ...], list[list[Candidate]]]
+# An unstack gets one kernel for each output, the same but for its constants. This many stand for them all.
+_MOST_ALIKE = 4
 
 
 class _Generated(BaseException):
@@ -100,9 +106,8 @@ def import_source(folder: str, name: str, source: str) -> Any:
 class _Kernel:
     """Stands for a generated kernel in the wrapper, and records its launches."""
 
-    def __init__(self, tuner: Any, record: Callable[[list[Candidate]], None]) -> None:
-        self.tuner, self.record = tuner, record
-        self.binaries = [self._compile(config) for config in tuner.configs]
+    def __init__(self, tuner: Any, launches: _Launches) -> None:
+        self.tuner, self.launches = tuner, launches
 
     def _blocks(self, config: Any) -> dict[str, int]:
         return {name: config.kwargs[name] for name in self.tuner.fn.arg_names if name in config.kwargs}
@@ -116,6 +121,11 @@ class _Kernel:
         return {stage: asm[stage] for stage in ("ptx", "cubin")}
 
     def run(self, *values: Any, stream: Any) -> None:
+        sizes = [value for value in values if isinstance(value, int)]
+        alike = self.launches.setdefault((re.sub(r"\d+", "", self.tuner.fn.src), *sizes), [])
+        alike.append(self._candidates(values) if len(alike) < _MOST_ALIKE else alike[-_MOST_ALIKE])
+
+    def _candidates(self, values: Sequence[Any]) -> list[Candidate]:
         from torch._inductor.runtime.triton_heuristics import GridExpr
 
         kernel, types = self.tuner.fn, self.tuner.triton_meta["signature"]
@@ -130,25 +140,25 @@ class _Kernel:
 
         arguments = tuple(describe(name, value) for name, value in named.items())
         candidates = []
-        for config, asm in zip(self.tuner.configs, self.binaries, strict=True):
-            blocks = tuple(self._blocks(config).values())
+        for config in self.tuner.configs:
+            blocks, asm = tuple(self._blocks(config).values()), self._compile(config)
             grid = GridExpr.from_meta(self.tuner.inductor_meta, config).eval_slow({**named, **config.kwargs})
             label = f"{'x'.join(map(str, blocks)) or 'fixed'}/{config.num_warps}w"
             candidates.append(
                 Candidate(label, kernel.__name__, kernel.src, arguments + blocks, grid, config.num_warps, asm)
             )
-        self.record(candidates)
+        return candidates
 
 
 def generate(workload: Workload) -> list[list[Candidate]]:
     """For each launch, its candidates."""
-    launches: list[list[Candidate]] = []
+    launches: _Launches = {}
     source = _wrapper_source(workload)
     if "extern_kernels." in source or "= torch.ops.aten." in source:
         raise RuntimeError(f"Inductor leaves part of {workload.name} to kernels that cannot be read")
     with tempfile.TemporaryDirectory() as folder:
         builder = SimpleNamespace(
-            triton=lambda name, text, **_: _Kernel(import_source(folder, name, text), launches.append),
+            triton=lambda name, text, **_: _Kernel(import_source(folder, name, text), launches),
             wait=lambda scope: None,
         )
         wrapper: dict[str, Any] = {"__name__": "wrapper", "builder": builder}
@@ -161,4 +171,4 @@ def generate(workload: Workload) -> list[list[Candidate]]:
     )
     with mock.patch.multiple(torch.cuda, _DeviceGuard=contextlib.nullcontext, set_device=lambda device: None):
         wrapper["call"](workload.inputs("meta"))
-    return launches
+    return [launch for alike in launches.values() for launch in alike]

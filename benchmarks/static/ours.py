@@ -9,15 +9,20 @@ import torch
 import triton_ops
 from benchmarks.schedules import launches_of, plans_of
 from benchmarks.static.figures import launch_cost, summarise
+from benchmarks.static.sass import registers_and_spill_bytes
 from benchmarks.static.tracer import trace_launch
 from benchmarks.workloads import Workload
-from triton_ops.explain.report import compile_plan
+from triton_ops.explain.report import CompiledLaunch, compile_plan
 from triton_ops.plans.records import Config
 from triton_ops.runtime.hardware import TARGETS
 from triton_ops.runtime.tuning import distinct_candidates
 
 # (slices, length): one that the backward pass counts itself, one that fits a program, and two that do not.
 AUTOGRAD_SHAPES = ((1 << 18, 128), (1 << 13, 1 << 12), (1 << 7, 1 << 18), (1, 1 << 26))
+
+
+def spill_bytes(launch: CompiledLaunch) -> int:
+    return registers_and_spill_bytes(launch.asm["cubin"])[1] if "cubin" in launch.asm else launch.code.spill_bytes
 
 
 def measure(
@@ -33,7 +38,7 @@ def measure(
         for launch, traffic in zip(launches, tracer.map(trace_launch, records, [offsets] * len(records)), strict=True)
     ]
     spills = {
-        target: max(launch.code.spill_bytes for plan in plans for launch in compile_plan(plan, target, config))
+        target: max(spill_bytes(launch) for plan in plans for launch in compile_plan(plan, target, config))
         for target in targets
     }
     settings = launches[0].config

@@ -61,11 +61,15 @@ def _loops(code: Sequence[Instruction]) -> list[tuple[range, int]]:
     return [(body, count) for body, count in zip(bodies, counts, strict=True) if count]
 
 
+def _resized_if_alike(values: Sequence[Any], length: int) -> Sequence[Any]:
+    return [values[0]] * length if len(set(values)) == 1 else values
+
+
 def repeats(code: Sequence[Instruction], trips: Sequence[float], accesses_per_trip: Sequence[int]) -> list[float]:
     """How often each instruction runs. Both sequences have an entry for each loop of the source, in order."""
     loops, counts = _loops(code), [1.0] * len(code)
-    if loops and len(set(trips)) == 1 and len(accesses_per_trip) >= len(loops):
-        trips = [trips[0]] * len(accesses_per_trip)
+    # Compilers clone and drop loops. Where all are alike, it does not matter which ones remain.
+    trips, accesses_per_trip = _resized_if_alike(trips, len(loops)), _resized_if_alike(accesses_per_trip, len(loops))
     if loops and not len(loops) == len(trips) == len(accesses_per_trip):
         raise RuntimeError(f"cannot pair {len(loops)} compiled loops with source loops of {list(trips)} trips")
     for (body, accesses), source_trips, per_trip in zip(loops, trips, accesses_per_trip, strict=False):
@@ -100,6 +104,13 @@ def longest_path(code: Sequence[Instruction], counts: Sequence[float]) -> Thread
         shared += counts[position] * (step.name in _SHARED)
         position = following[position]
     return ThreadCost(cost[0], shared, dict(loaded), dict(stored))
+
+
+@functools.lru_cache(maxsize=64)
+def registers_and_spill_bytes(cubin: bytes) -> tuple[int, int]:
+    """Much quicker than disassembling."""
+    usage = dict(re.findall(r"(\w+):(\d+)", _cuobjdump(cubin, "-res-usage")))
+    return int(usage["REG"]), int(usage["STACK"])
 
 
 def thread_cost(asm: dict[str, Any], trips: Sequence[float]) -> ThreadCost:

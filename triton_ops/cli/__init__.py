@@ -9,9 +9,8 @@ from typing import Any
 import torch
 
 import triton_ops
+from triton_ops.cli import check, tune
 from triton_ops.cli.calls import OPS, Call, empty_values, parse_call, read_rows
-from triton_ops.cli.check import check
-from triton_ops.cli.tune import tune
 from triton_ops.runtime.hardware import TARGETS
 
 _EXAMPLES = """examples:
@@ -99,7 +98,7 @@ def _tune(options: argparse.Namespace) -> int:
     if bool(options.workloads) == bool(options.op or options.shape):
         raise ValueError("give either an op and its --shape, or --workloads")
     calls = list(map(parse_call, read_rows(options.workloads))) if options.workloads else [_described_call(options)]
-    return tune(calls, options.export)
+    return tune.run(calls, options.export)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -109,7 +108,7 @@ def _parser() -> argparse.ArgumentParser:
 
     summary = "run every op and its gradient against PyTorch, and print the versions that a bug report needs"
     checking = commands.add_parser("check", help=summary, description=summary)
-    checking.set_defaults(run=lambda options: check(), parser=checking)
+    checking.set_defaults(run=lambda options: check.run(), parser=checking)
 
     explaining = _call_parser(commands, "explain", "show the launches and machine code of a call; needs no GPU")
     explaining.add_argument("--target", choices=TARGETS, default="sm_90", help="(default: sm_90)")

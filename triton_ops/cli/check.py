@@ -42,7 +42,7 @@ def check_case(case: Case, device: torch.device) -> int:
     return len(launches)
 
 
-def check() -> int:
+def run() -> int:
     """Returns the exit status."""
     device = machine.default_device()
     print(format_table(list(machine.describe(device).items())), end="\n\n", flush=True)

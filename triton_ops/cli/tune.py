@@ -53,7 +53,7 @@ def _save(path: Path, target: str, entries: tables.Table) -> None:
         raise ValueError(f"cannot save the table {path}")
 
 
-def tune(calls: Sequence[Call], export: Path | None) -> int:
+def run(calls: Sequence[Call], export: Path | None) -> int:
     """Saves after every call, so an interrupted run keeps what it has measured. Returns the exit status."""
     device = machine.require_gpu()
     executor = launcher.executor_for(device)

@@ -1,0 +1,165 @@
+"""The static and host benchmarks, against counts made in other ways."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+import torch
+
+import triton_ops
+from benchmarks import host, publish
+from benchmarks.schedules import launches_of, plans_of
+from benchmarks.static import binaries, report, sass, targets
+from benchmarks.static.run import run, run_inductor
+from benchmarks.static.sampling import sample_grid
+from benchmarks.static.tracer import trace_launch
+from benchmarks.workloads import load
+from tests.support import DEVICE, kernels_run
+from triton_ops.cli.calls import OPS
+from triton_ops.explain.tracing import trace_accesses
+
+interpreted = pytest.mark.skipif(DEVICE != "cpu", reason="traces the interpreter")
+LISTING = """
+    /*0000*/       LDG.E.U16 R0, desc[UR4][R2.64] ;
+    /*0010*/   @P0 BRA 0x40 ;
+    /*0020*/       STS R1, R2 ;
+    /*0030*/       BRA 0x70 ;
+    /*0040*/       LDS R1, R2 ;
+    /*0050*/       LDS R1, R2 ;
+    /*0060*/       LDS R1, R2 ;
+    /*0070*/       LDG.E.128 R4, desc[UR4][R2.64] ;
+    /*0080*/       LDG.E.128 R8, desc[UR4][R2.64] ;
+    /*0090*/  @!P1 BRA 0x70 ;
+    /*00a0*/   @P2 EXIT ;
+    /*00b0*/       STG.E desc[UR4][R2.64], R0 ;
+    /*00c0*/       EXIT ;
+    /*00d0*/       BRA 0xd0;
+    /*00e0*/       NOP;
+"""
+
+
+@pytest.mark.parametrize(("accesses_per_trip", "rounds"), [(2, 10), (1, 5)], ids=["as written", "unrolled twice"])
+def test_instructions_follow_the_longer_branch_and_the_trips(accesses_per_trip, rounds):
+    code = sass.parse(LISTING)
+    cost = sass.longest_path(code, sass.repeats(code, [10], [accesses_per_trip]))
+    assert cost == (5 + 3 * rounds + 3, 3, {16: 2, 128: 32 * rounds}, {32: 4})
+
+
+def test_loops_that_cannot_be_paired_are_an_error():
+    with pytest.raises(RuntimeError, match="cannot pair"):
+        sass.repeats(sass.parse(LISTING), [10, 3], [2])
+
+
+def test_samples_weigh_as_much_as_the_grid():
+    samples = sample_grid((100, 3, 1))
+    assert sum(sample.weight for sample in samples) == pytest.approx(300)
+    assert sum(sample.weight for sample in samples if sample.program[0] == 99) == pytest.approx(3)
+
+
+@interpreted
+@pytest.mark.parametrize(
+    ("call", "shape"),
+    [
+        (lambda x: triton_ops.contiguous(x.t()), (331, 520)),
+        (lambda x: triton_ops.concat([x, x[:, :70], x[:, :70]], 1), (50, 1001)),
+        (lambda x: triton_ops.sum(x, 0), (700, 150)),
+    ],
+    ids=["ragged transpose", "list", "split reduction"],
+)
+def test_sampled_traffic_equals_a_trace_of_every_program(call, shape):
+    x, accesses = torch.zeros(shape), []
+    with trace_accesses(accesses.append), kernels_run() as launches:
+        call(x)
+    sampled = [trace_launch(launch) for launch in launches]
+    requested = sum(access.mask.sum() * access.word_bytes for access in accesses)
+    assert sum(traffic.requested_bytes for traffic in sampled) == pytest.approx(requested)
+    if len(launches) == 1:
+        sectors = {(a.is_store, a.program, int(s)) for a in accesses for s in np.unique(a.addresses[a.mask] // 32)}
+        assert sampled[0].sectors == pytest.approx(len(sectors), rel=0.02)
+
+
+@interpreted
+def test_traffic_shows_wasted_sectors_repeated_reads_and_trips():
+    def traffic(call, x):
+        (launch,) = launches_of(plans_of(call, x))
+        return launch, trace_launch(launch)
+
+    _, gaps = traffic(triton_ops.contiguous, torch.empty(1 << 20, device="meta")[::2])
+    assert gaps.loaded_bytes == gaps.stored_bytes == 1 << 21
+    assert gaps.sectors * 32 == 3 << 21
+    launch, rows = traffic(lambda x: triton_ops.sum(x, 1), torch.empty(1 << 16, 4096, device="meta"))
+    assert rows.trips == (4096 / launch.tile[1],)
+    _, broadcast = traffic(triton_ops.contiguous, torch.empty(4096, 1, 16, device="meta").expand(-1, 64, -1))
+    assert broadcast.loaded_bytes < broadcast.stored_bytes / 2
+
+
+def test_binaries_are_counted_by_what_the_compiler_is_told():
+    def flip(dtype_of):
+        return lambda n: triton_ops.flip(torch.empty(n + 1, 64, dtype=dtype_of(n), device="meta"), 1)
+
+    assert len(set(binaries.LENGTHS)) == 60
+    assert binaries.count_binaries(flip(lambda n: torch.uint8)) == 1
+    assert binaries.count_binaries(flip(lambda n: torch.uint8 if n % 2 else torch.int16)) == 2
+    assert {name.partition(",")[0] for name in binaries.CALLS} == set(OPS)
+
+
+def test_host_times_are_the_least_of_interleaved_rounds():
+    order, readings = [], iter([0, 6000, 0, 2000, 0, 4000, 0, 8000])
+    calls = {name: lambda name=name: order.append(name) for name in "ab"}
+    assert host.least_microseconds(calls, 2, 2, readings.__next__) == {"a": 2, "b": 1}
+    assert "".join(order) == "aabbaabb"
+
+
+HOST_TIMES = {host.CUSTOM_OP: 20.0, "sum": 30.0, "flip": 10.0, host.TORCH_VIEW: 1.0, host.OUR_VIEW: 5.0}
+
+
+def test_host_verdicts_name_each_miss():
+    assert [verdict.misses for verdict in host.judge(HOST_TIMES)] == [["sum 1.50"], []]
+
+
+@pytest.mark.compiler
+@pytest.mark.slow
+def test_host_benchmark_reaches_the_stubbed_launch():
+    # It raises unless each call makes exactly the launches that it should.
+    microseconds = host.run(rounds=1)
+    assert {host.CUSTOM_OP, host.OUR_VIEW, "amax_grad"} < microseconds.keys()
+    assert min(microseconds.values()) > 0
+
+
+@pytest.mark.compiler
+@pytest.mark.slow
+@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="needs PyTorch's CUDA build")
+def test_inductor_is_measured_under_every_candidate():
+    rows = run_inductor(load("^repeat_kv$|pointnet_global_max"))
+    assert len(rows["repeat_kv"]) > 1
+    # Each of the four copies is read by another program.
+    assert {round(row["moved"], 3) for row in rows["repeat_kv"]} == {1.6}
+    assert all(row["moved"] == pytest.approx(1) and row["instructions"] > 4 for row in rows["pointnet_global_max"])
+
+
+@pytest.mark.compiler
+def test_figures_reach_the_page_and_the_chart(tmp_path):
+    results = run(load("^repeat_kv$|global_amax_grad"), ["sm_90"], candidates=False, sweeps=True)
+    results["inductor"] = json.loads(publish.INDUCTOR_FIGURES.read_text())["workloads"]
+    repeat, ties = (sides["ours"] for sides in results["workloads"].values())
+    assert (repeat["moved"], repeat["sector_use"], repeat["wide"]) == (1, 1, True)
+    assert ties["launches"] == 2 and 1.5 <= ties["moved"] <= targets.MOST_MOVED_BY_TWO_PASSES
+    for row in results["autograd"]:
+        assert (row["reads"], row["writes"]) == pytest.approx((2, 1), rel=0.025)
+
+    ties["instructions"] = 999
+    assert ["global_amax_grad 999"] in [verdict.misses for verdict in targets.judge(results)]
+    assert "instructions" in report.losses(ties, results["inductor"]["global_amax_grad"])
+    blocks = publish.blocks(results, HOST_TIMES)
+    page = publish.replace_blocks(publish.PAGE.read_text(), blocks)
+    assert set(re.findall(r"<!-- (\w+) -->", page)) == blocks.keys()
+    assert "| repeat_kv |" in page and "| maxsim |" not in page
+    publish.draw(results, tmp_path / "chart.png")
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_page_without_its_block_is_refused():
+    assert publish.replace_blocks("a<!-- x -->old<!-- /x -->b", {"x": "new"}) == "a<!-- x -->\nnew\n<!-- /x -->b"
+    with pytest.raises(ValueError, match="no block"):
+        publish.replace_blocks("<!-- x -->", {"x": "new"})
