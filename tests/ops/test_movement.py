@@ -4,6 +4,8 @@ import pytest
 import torch
 
 from tests.support import DEVICE, assert_equal, kernels_run, randn, small_integers
+from triton_ops.plans.records import Config, flatten
+from triton_ops.runtime import launcher
 
 ops = torch.ops.phi_triton
 
@@ -180,6 +182,18 @@ def test_a_flat_roll_of_axes_that_do_not_merge(rank, launches):
     x = randn(*[3] * rank).permute(*reversed(range(rank)))
     with kernels_run(launches):
         assert_equal(ops.roll(x, 3**rank // 2), x.roll(3**rank // 2))
+
+
+@pytest.mark.parametrize("axes", [[1], [2], [1, 2], [0, 2]])
+@pytest.mark.parametrize(
+    "dtype, channels", [(torch.uint8, 3), (torch.uint8, 2), (torch.float16, 4), (torch.float32, 5)]
+)
+def test_flipping_pixels_or_their_channels_in_whole_vectors(axes, dtype, channels):
+    x = torch.randint(0, 250, (3, 48, channels), device=DEVICE).to(dtype)
+    with launcher.force_config(Config(1024, 1)), kernels_run(1) as launches:
+        assert_equal(ops.flip(x, axes), x.flip(axes))
+    if channels != 4:  # four halves are one word
+        assert {pointer.alignment for pointer in flatten(launches[0].pointers)} == {16}
 
 
 def test_strided_slice_is_python_slicing():

@@ -97,6 +97,14 @@ def test_under_autograd_the_backward_pass_is_one_launch(op, length, axis):
     assert_equal((out, actual), (expected, torch.autograd.grad(expected, x, out_grad)))
 
 
+def test_the_gradient_of_a_counted_maximum_over_transposed_axes():
+    x = small_integers(3, 40, 24).mT.requires_grad_()
+    out_grad = randn(3)
+    with kernels_run(2):
+        actual = torch.autograd.grad(ops.amax(x, [1, 2]), x, out_grad)
+    assert_equal(actual, torch.autograd.grad(x.amax((1, 2)), x, out_grad))
+
+
 @pytest.mark.parametrize("value, op", [(-inf, ops.amax), (inf, ops.amin), (0.0, ops.absmax), (0.0, ops.amax)])
 @pytest.mark.parametrize("length", [5, 300])
 def test_padding_lanes_never_tie(value, op, length):

@@ -136,6 +136,11 @@ def main(backend, library):
     report["other sizes"] = recorder.record(lambda: triton_ops.contiguous(torch.empty(320, 384).t()))
     report["new thread"] = recorder.record(lambda: in_new_thread(transpose))
 
+    report["profiled kernels"] = []
+    knobs.runtime.launch_enter_hook.add(lambda metadata: report["profiled kernels"].append(metadata.get()["name"]))
+    report["profiled"] = recorder.record(transpose)
+    knobs.runtime.launch_enter_hook.calls.clear()
+
     route_to_gpu(patch, cuda, lambda: 1)
     report["new thread, other device"] = recorder.record(lambda: in_new_thread(transpose))
     with cuda.side_stream(7):

@@ -82,6 +82,8 @@ def test_the_driver_receives_what_the_plans_say(report):
 
     check_launches(report, report["other sizes"], device=0, stream=0)
     check_launches(report, report["new thread"], device=0, stream=0)
+    check_launches(report, report["profiled"], device=0, stream=0)
+    assert report["profiled kernels"] == ["strided_copy"]
     check_launches(report, report["new thread, other device"], device=1, stream=0)
     check_launches(report, report["side stream, other device"], device=1, stream=7)
     loads = [report[case]["loads"] for case in ("other sizes", "new thread, other device", "side stream, other device")]

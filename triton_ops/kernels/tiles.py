@@ -39,7 +39,7 @@ def _load(
         tile = tl.load(base + starts + lanes, mask, PADDING)
         if access.reverse:
             tile = reverse_vectors(tile)
-    elif access.packed == access.fast:
+    elif access.packed == access.fast and not (access.reverse or access.descending):
         starts, mask = _vector_starts(walk, access, slow, fast, VECTOR // access.fast, access.fast)
         tile = tl.load(base + starts + lanes, mask, PADDING)
     else:
@@ -52,9 +52,16 @@ def _load(
             words = words + unzip(tl.reshape(loaded, (GROUPS, VECTOR)))
         filler = tl.full((GROUPS, 1), 0 if PADDING is None else PADDING, base.dtype.element_ty)
         padded = ()
-        for record in tl.static_range(VECTOR):
-            for word in tl.static_range(access.fast):
-                padded = padded + (words[record * access.packed + word] if word < access.packed else filler,)
+        for position in tl.static_range(VECTOR):
+            for word in tl.static_range(access.packed):
+                padded = padded + (
+                    words[
+                        (VECTOR - 1 - position if access.descending else position) * access.packed
+                        + (access.packed - 1 - word if access.reverse else word)
+                    ],
+                )
+            for _padding in tl.static_range(access.fast - access.packed):
+                padded = padded + (filler,)
         tile = zip_columns(padded)
     return tl.reshape(tile, (access.slow, access.fast))
 
@@ -101,7 +108,7 @@ def load_tile(
 def store_tile(
     base: tl.tensor, walk: tl.tuple, access: tl.tuple, rows: tl.tuple, columns: tl.tuple, tile: tl.tensor
 ) -> None:
-    """A tile of one row or one column is repeated to fill the block."""
+    """A tile of one row or one column is repeated to fill the block. Stores never descend."""
     if access.transposed:
         _store(base, walk, access, columns, rows, tl.broadcast_to(tl.trans(tile), (access.slow, access.fast)))
     else:

@@ -1,6 +1,6 @@
 """expand, expand_as, tile and expand_grad."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
@@ -9,6 +9,9 @@ from triton_ops.ops.reductions import SUMMED_DTYPES, check_dtype
 from triton_ops.primitives.reductions import Expand, sum_to_shape
 from triton_ops.registration import composite, unsafe_view
 from triton_ops.shapes import cached_unless_symbolic, is_certain, is_known
+
+GATHERERS: dict[type, Callable[[Tensor, Sequence[int]], Tensor]] = {}
+"""For a sharded tensor type, how to make x whole along some axes. A repeat of a shard is no shard of the result."""
 
 
 @cached_unless_symbolic
@@ -63,6 +66,8 @@ def tile(x: Tensor, repeat_times: Sequence[int]) -> Tensor:
         require("tile", repeat >= 0, lambda: f"repeat_times {list(repeat_times)} for {describe('x', x)} is negative")
     rank = max(x.dim(), len(repeat_times))
     shape, repeats = ([1] * (rank - len(sizes)) + list(sizes) for sizes in (x.shape, repeat_times))
+    if gather := GATHERERS.get(type(x)):
+        x = gather(x, [axis + x.dim() - rank for axis, repeat in enumerate(repeats) if not is_certain(repeat == 1)])
     # A repeat is a broadcast along a new axis in front of the old one.
     spaced: list[int] = []
     expanded: list[int] = []

@@ -18,7 +18,7 @@ from triton_ops.plans.records import (
     Plan,
     Schedule,
     constant,
-    leaves,
+    flatten,
     map_leaves,
 )
 from triton_ops.plans.tiling import (
@@ -50,7 +50,8 @@ class Folding(NamedTuple):
 
     The kinds: "flat" is one run of vectors; "rows" spares long unaligned rows an index computation per word;
     "repeat" and "spread" load one row or one column and store it many times; "transpose" reads along the rows;
-    "patch" covers two axes because the run that both sides share is shorter than a sector.
+    "patch" covers two axes because the run that both sides share is shorter than a sector; "records" reorders
+    short records, such as pixels, or their words.
     """
 
     kind: str
@@ -110,6 +111,12 @@ def _choose_folding(transfer: Transfer) -> Folding:
         return Folding("repeat", repeated, [position for position in range(len(track)) if position not in repeated])
     if outer and transfer.word_bytes < 4 and run_bytes >= UNALIGNED_RUN_BYTES * 3 // 4:
         return Folding("rows", outer, [inner])
+    records = Folding("records", outer, [inner])
+    sides = zip(zip(*transfer.moves, strict=True), (transfer.source_alignment, transfer.target_alignment), strict=True)
+    if run_bytes < SECTOR_BYTES and all(
+        _operand(boxes, records, transfer.word_bytes, alignment, False).record for boxes, alignment in sides
+    ):
+        return records
     return Folding("flat", [], [*outer, inner])
 
 
@@ -152,7 +159,10 @@ class _Copy:
 
         narrowest = min(self._vector(self.target), full if kind == "spread" else self._vector(self.source))
         threads, general = thread_count(config, hardware), is_general(config, self.size_bytes)
-        words = tile_words(config, hardware, word_bytes, min(MOST_ACCESSES * narrowest, _MOST_WORDS))
+        # The compiler works out all of a thread's addresses at once, and each axis and index bit takes registers.
+        costly = self.bits == 64 or len(self.transfer.moves[0].source.track) > 4
+        accesses = MOST_ACCESSES // (4 if costly else 2 if kind == "rows" else 1)
+        words = tile_words(config, hardware, word_bytes, min(accesses * narrowest, _MOST_WORDS))
         if kind == "flat":
             # Each piece takes a program, so a long list of tiny ones is mostly idle lanes.
             tiny = len(self.extents) > 4 and self.column_count <= threads
@@ -223,7 +233,7 @@ class _Copy:
 
 def _share_fields(first_programs: list[int], pieces: list[Slots]) -> tuple[tuple[Any, ...], tuple[Any, ...], Slots]:
     """Split the pieces' integers into per-piece records and one shared tuple, and say where each went."""
-    fields = list(zip(*([leaf for _, leaf in leaves(piece)] for piece in pieces), strict=True))
+    fields = list(zip(*(flatten(piece) for piece in pieces), strict=True))
     own = [position for position, field in enumerate(fields) if len(set(field)) > 1]
     common = [position for position, field in enumerate(fields) if len(set(field)) == 1]
     slot_of = {position: slot for slot, position in enumerate(own + common, start=1)}
@@ -241,7 +251,7 @@ def _schedule(copy: _Copy, config: Config, hardware: Hardware) -> Schedule:
     moves, most = copy.transfer.moves, LIST_LENGTHS[-1]
     if len(moves) <= most:
         launch = copy.launch(config, hardware)
-        if launch.parameter_bytes <= PARAMETER_LIMIT_BYTES:
+        if len(moves) == 1 or launch.parameter_bytes <= PARAMETER_LIMIT_BYTES:
             return Schedule((launch,))
         most = max(length for length in LIST_LENGTHS if length < len(moves))
     batches = (_Copy(copy.transfer._replace(moves=moves[at : at + most])) for at in range(0, len(moves), most))
@@ -251,7 +261,7 @@ def _schedule(copy: _Copy, config: Config, hardware: Hardware) -> Schedule:
 def plan_strided_copy(transfer: Transfer) -> Plan:
     copy = _Copy(transfer)
     kind, word_bytes = copy.folding.kind, transfer.word_bytes
-    if kind in ("transpose", "patch"):
+    if kind in ("transpose", "patch", "records"):
         narrow = min(copy.row_count, copy.column_count) <= LONGEST_RECORD
         family = "records" if narrow and copy.size_bytes >= SMALL_CALL_BYTES else "transpose"
     else:

@@ -1,5 +1,6 @@
 """What a planner hands to the runtime."""
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -47,7 +48,7 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     """Apply `function` throughout nested tuples, keeping named tuples named."""
     if not isinstance(tree, tuple):
         return function(tree)
-    items = [map_leaves(function, item) for item in tree]
+    items = [map_leaves(function, item) if isinstance(item, tuple) else function(item) for item in tree]
     return type(tree)(*items) if hasattr(tree, "_fields") else tuple(items)
 
 
@@ -59,6 +60,18 @@ def leaves(tree: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, .
         yield path, tree
 
 
+def flatten(tree: tuple[Any, ...]) -> list[Any]:
+    """The leaves without their paths, which is several times quicker."""
+    flat = []
+    for item in tree:
+        if isinstance(item, tuple):
+            flat += flatten(item)
+        else:
+            flat.append(item)
+    return flat
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
 def constant(tree: Any) -> Any:
     return map_leaves(Const, tree)
 
@@ -79,8 +92,8 @@ class Launch:
 
     @property
     def parameter_bytes(self) -> int:
-        pointers = sum(leaf is not None for _, leaf in leaves(self.pointers))
-        integers = sum(isinstance(leaf, int) for _, leaf in leaves(self.scalars))
+        pointers = sum(leaf is not None for leaf in flatten(self.pointers))
+        integers = sum(isinstance(leaf, int) for leaf in flatten(self.scalars))
         return 8 * pointers + integers * self.index_bits // 8
 
 

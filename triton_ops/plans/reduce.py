@@ -88,7 +88,7 @@ def _launch(
             source.operand.arguments(load, bits)[0],
             result.operand.arguments(store, bits)[0],
             divisor,
-            *constant((load, store, Operation(kind, source.dtype, term, result.dtype, padding))),
+            *map(constant, (load, store, Operation(kind, source.dtype, term, result.dtype, padding))),
             constant(Tile(rows.block, columns.block, columns.step)),
         ),
         (rows.block, columns.block),

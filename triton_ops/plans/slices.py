@@ -22,6 +22,8 @@ from triton_ops.plans.tiling import (
 _MOST_LANES = 32
 # Each of a thread's rows has its own results, and a division in the tie gradient.
 _MOST_ROWS = 8
+# A loop keeps the address of each of its loads in registers.
+_MOST_LOADS = 16
 _GENERAL_COLUMNS = 16
 # Fewer programs per multiprocessor than the first leave it idle; splitting aims for the second.
 _ENOUGH_PROGRAMS, _WANTED_PROGRAMS = 4, 8
@@ -91,6 +93,7 @@ class Slices:
             other = Edge.of(max(words // record.block, threads * VECTOR_BYTES // x.word_bytes))
             if other.block * record.block <= 2 * _MOST_LANES * threads:
                 return (record, other) if x.transposed else (other, record)
+        words = min(words, threads * _MOST_LOADS * x.vector)
         general = is_general(config, self.row_count * self.length * x.word_bytes)
         rows, columns = (
             self._across_slices(words, general)
@@ -120,7 +123,9 @@ class Slices:
         # With few slices, each takes more of the tile, so that they make more programs.
         wide = words // 4 if self.row_count >= 64 else words
         worthwhile = self.length > columns * _CHEAP_TRIPS if general else self.length >= wide
-        if worthwhile and not fills(ceil_div(self.row_count, words // columns), hardware):
+        # Wide rows pay more to combine their lanes, which only a long loop repays: short ones settle for half.
+        programs = ceil_div(self.row_count, words // columns) * (1 if self.length >= wide * _CHEAP_TRIPS else 2)
+        if worthwhile and not fills(programs, hardware):
             columns = max(columns, wide)
         return words // columns, columns
 

@@ -38,7 +38,9 @@ class Rule(NamedTuple):
     absolute: bool  # compare |x|, and give the gradient x's sign
 
 
-def _patched(tracks: list[Track], axes: Sequence[int], itemsize: int) -> tuple[list[Track], list[int], int | None]:
+def _patched(
+    tracks: list[Track], axes: Sequence[int], itemsize: int, counted: bool
+) -> tuple[list[Track], list[int], int | None]:
     """Split a sector's worth off the result's fastest axis, when that shares a tile edge with x's fastest.
 
     Visiting the new axis first makes a tile cover a patch of both, and so whole sectors of both.
@@ -46,6 +48,9 @@ def _patched(tracks: list[Track], axes: Sequence[int], itemsize: int) -> tuple[l
     x_order, result_order = by_stride(tracks[0]), by_stride(tracks[-1])
     if not x_order or x_order[0] == result_order[0] or (x_order[0] in axes) != (result_order[0] in axes):
         return tracks, list(axes), None
+    if counted and x_order[0] in axes:
+        # Nothing is reduced any more, so the axis can join the rows, and the tile is a plain transpose.
+        return tracks, [axis for axis in axes if axis != x_order[0]], None
     position = result_order[0]
     size = tracks[0][position].size
     run = max(run for run in range(1, 2 * SECTOR_BYTES // itemsize + 1) if size % run == 0)
@@ -66,7 +71,7 @@ class _Ties:
             *(slice_strides(x.shape, axes, layout) for layout in per_slice),
             make_track(x.shape, x_grad.strides),
         ]
-        tracks, axes, innermost = _patched(tracks, axes, x.itemsize)
+        tracks, axes, innermost = _patched(tracks, axes, x.itemsize, counted=len(per_slice) == 3)
         self.rule, self.last = rule, len(layouts) - 1
         self.slices = slices = Slices(tracks[0], axes, x.itemsize, x.alignment, innermost)
         self.out, self.out_grad, *self.counts = (
@@ -124,7 +129,7 @@ class _Ties:
                 grid.arguments(bits),
                 *(tensor[1].tensor_argument(tensor[2], bits) if tensor else Const(None) for tensor in tensors),
                 *extra,
-                *constant((self.rule, Tile(rows.block, columns.block, columns.step))),
+                *map(constant, (self.rule, Tile(rows.block, columns.block, columns.step))),
             ),
             (rows.block, columns.block),
             read,

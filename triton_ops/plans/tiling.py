@@ -51,6 +51,7 @@ class Access(NamedTuple):
     vector: int  # words in one instruction
     packed: int  # if not 0, the fast edge is a record of this many words, and a vector spans records
     reverse: bool  # the fast edge descends through memory
+    descending: bool  # packed records follow each other downwards
     wrap: bool  # some axis is rolled
 
 
@@ -128,38 +129,49 @@ class Operand:
         """The length of the innermost axis, if it is short and whole vectors can span its repeats. Else 0."""
         origin, (*slow, repeats), (*fast, inner) = self.walks[0]
         vector = VECTOR_BYTES // self.word_bytes
-        if len(self.walks) > 1 or self.alignment < VECTOR_BYTES or self.direction != 1:
+        if len(self.walks) > 1 or self.alignment < VECTOR_BYTES or not self.direction:
             return 0
-        if not 1 < inner.size <= LONGEST_RECORD or inner.size % vector == 0 or repeats.stride != inner.size:
+        if not 1 < inner.size <= LONGEST_RECORD or inner.size % vector == 0 or abs(repeats.stride) != inner.size:
             return 0
-        aligned = math.gcd(origin, *(axis.stride for axis in (*slow, *fast))) % vector == 0
-        whole_groups = repeats.size % self._records_per_group(inner.size) == 0
+        aligned = math.gcd(origin - self._into_group, *(axis.stride for axis in (*slow, *fast))) % vector == 0
+        whole_groups = repeats.size % self._records_per_group == 0
         return inner.size if aligned and whole_groups and not (inner.shift or repeats.shift) else 0
 
-    def _records_per_group(self, record: int) -> int:
+    @property
+    def _records_per_group(self) -> int:
+        """A group is the records that one thread moves: a vector of them if they need no reordering."""
+        _, (*_, repeats), (*_, inner) = self.walks[0]
         vector = VECTOR_BYTES // self.word_bytes
-        return vector // record if vector % record == 0 else vector
+        return vector // inner.size if vector % inner.size == 0 and min(inner.stride, repeats.stride) > 0 else vector
+
+    @property
+    def _into_group(self) -> int:
+        """How far a group's first word lies above its lowest address."""
+        _, (*_, repeats), (*_, inner) = self.walks[0]
+        return (inner.size - 1) * (inner.stride < 0) + (self._records_per_group - 1) * inner.size * (repeats.stride < 0)
 
     def access(self, rows: Edge, columns: Edge, packed: bool = False, widest: int = VECTOR_BYTES) -> Access:
         """`widest` bounds the words per access."""
         slow, fast = (columns, rows) if self.transposed else (rows, columns)
         wrap = any(axis.shift for walk in self.walks for axis in walk.slow + walk.fast)
-        if packed and self.record == fast.step and slow.step % self._records_per_group(self.record) == 0:
-            vector = VECTOR_BYTES // self.word_bytes
-            return Access(self.transposed, slow.block, fast.block, vector, self.record, False, wrap)
+        shape = (self.transposed, slow.block, fast.block)
+        if packed and self.record == fast.step and slow.step % self._records_per_group == 0:
+            descending = self.walks[0].slow[-1].stride < 0
+            return Access(*shape, VECTOR_BYTES // self.word_bytes, self.record, self.direction < 0, descending, wrap)
         vector = math.gcd(self.vector, fast.step, widest)
-        return Access(self.transposed, slow.block, fast.block, vector, 0, vector > 1 and self.direction < 0, wrap)
+        return Access(*shape, vector, 0, vector > 1 and self.direction < 0, False, wrap)
 
     def pointer(self, operand: int, access: Access) -> Pointer:
         return Pointer(operand, self.word_bytes, access.vector * self.word_bytes)
 
     def arguments(self, access: Access, bits: int) -> list[tuple[Any, ...]]:
         """Each tensor's walk, in the form that `kernels.tiles` takes."""
-        first = access.vector - 1 if access.reverse else 0
+        first = self._into_group if access.packed else (access.vector - 1) * access.reverse
+        record_stride = -access.packed if access.descending else access.packed
         return [
             (
                 walk.origin - first,
-                _axis_arguments(walk.slow, access.packed, access.wrap, bits),
+                _axis_arguments(walk.slow, record_stride, access.wrap, bits),
                 _axis_arguments(walk.fast, self.direction, access.wrap, bits),
             )
             for walk in self.walks

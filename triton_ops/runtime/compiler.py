@@ -4,6 +4,7 @@ The signature comes from the plan, not from Triton's look at the arguments. So a
 multiple of 16, costs no new binary, and a GPU that is not there gets exactly the code that a real one would.
 """
 
+import atexit
 import functools
 import os
 import tempfile
@@ -84,7 +85,10 @@ def _compile(name: str, arguments: tuple[Any, ...], num_warps: int, hardware: Ha
     )
     # Masked lanes and the rounding of bfloat16 overflow by design.
     options = {"num_warps": num_warps, "sanitize_overflow": False}
-    return with_writable_cache(lambda: triton.compile(source, target=_triton_target(hardware), options=options))
+    compiled = with_writable_cache(lambda: triton.compile(source, target=_triton_target(hardware), options=options))
+    # At exit this cache outlives Triton's modules, and unloading would print an error for every kernel.
+    atexit.register(setattr, compiled, "module", None)
+    return compiled
 
 
 def compile_launch(launch: Launch, hardware: Hardware, device: int | None = None) -> CompiledKernel:
