@@ -159,8 +159,8 @@ def mixed_placements():
 
 def strided_shards_are_gathered():
     x = small_integers(8, 3)
-    own = x.view(2, 2, 2, 3)[:, dist.get_rank()].flatten(0, 1)
-    sharded = DTensor.from_local(own, mesh(2), [_StridedShard(0, split_factor=2)], shape=x.shape, stride=x.stride())
+    placements = [_StridedShard(0, split_factor=1), Shard(0)]  # as FSDP over tensor parallelism has them
+    sharded = DTensor.from_local(x.chunk(2)[dist.get_rank()], mesh(2, 1), placements, shape=x.shape, stride=x.stride())
     assert_equal(ops.flip(sharded, 0).full_tensor(), x.flip(0))
     assert_equal(ops.amax(sharded, 1).full_tensor(), x.amax(1))
 

@@ -16,6 +16,7 @@ from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 from torch.distributed.tensor._redistribute import redistribute_local_tensor
 
 from triton_ops.layout import row_major_strides
+from triton_ops.ops.broadcast import GATHERERS
 from triton_ops.primitives.copies import Copy, FlatRoll, Roll, ScatterSlice, TakeSlice
 from triton_ops.primitives.lists import Cut, Join, Lengths
 from triton_ops.primitives.reductions import CountedExtremum, Expand, Reduce, TieGradient
@@ -292,12 +293,18 @@ def _decompose(op: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> A
     return op.decompose(*arguments, **keywords)
 
 
+def _gather(x: Any, axes: Sequence[int]) -> Tensor:
+    placements = _allowed(x.placements, [axis for axis in range(x.dim()) if axis not in axes])
+    return x if placements == x.placements else x.redistribute(placements=placements)
+
+
 def _register() -> None:
     handlers: dict[Any, Any] = DTensor._op_dispatcher._custom_op_handlers
     namespace = getattr(torch.ops, NAMESPACE)
     for packet in (getattr(namespace, name) for name in list(namespace) if not name.startswith("_")):
         handlers.update({getattr(packet, overload): _decompose for overload in packet.overloads()})
     handlers.update({primitive.op: functools.partial(_handle, primitive) for primitive in _RULES})
+    GATHERERS[DTensor] = _gather
 
 
 _register()
