@@ -4,7 +4,7 @@ PYTHON ?= $(VENV)/bin/python
 SETUP := $(if $(filter $(VENV)/bin/python,$(PYTHON)),$(VENV)/.installed)
 PYTEST = $(PYTHON) -m pytest -q -n 2 --dist worksteal
 
-.PHONY: gpu-report demo test test-slow test-long lint
+.PHONY: demo test test-slow test-long gpu-report lint
 
 demo: $(SETUP)
 	$(PYTHON) -m examples.demo
@@ -13,7 +13,7 @@ test: $(SETUP)
 	$(PYTEST) -m "not compiler and not slow"
 	$(PYTEST) -m "compiler and not slow"
 
-test-slow: $(SETUP)
+test-slow: $(SETUP) $(SETUP:.installed=.paddle)
 	$(PYTEST) -m "slow and not compiler"
 	$(PYTEST) -m "compiler and slow"
 
@@ -30,9 +30,15 @@ lint: $(SETUP)
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
 
+# Only the dependencies stay installed, so that the checkout is what runs.
 $(VENV)/.installed: pyproject.toml
 	python3 -m venv $(VENV)
-	$(PYTHON) -m pip install -q ".[test,lint]" $(PINS)
+	$(PYTHON) -m pip install -q ".[test,lint,models]" $(PINS)
 	$(PYTHON) -c "import triton" 2>/dev/null || $(PYTHON) -m pip install -q ".[triton]"
+	$(PYTHON) -m pip uninstall -q -y phi-triton
+	touch $@
+
+$(VENV)/.paddle: $(VENV)/.installed
+	$(PYTHON) -m pip install -q ".[paddle]"
 	$(PYTHON) -m pip uninstall -q -y phi-triton
 	touch $@
