@@ -17,8 +17,8 @@ def _each(role, variants):
 
 _BY_KERNEL = {
     "strided_copy": [
-        *_each("folding", ("flat", "rows", "repeat", "spread", "transpose", "patch")),
-        *_each("load", (*_LOADS, "reverse", "wrap")),
+        *_each("folding", ("flat", "rows", "repeat", "spread", "transpose", "patch", "records")),
+        *_each("load", (*_LOADS, "reverse", "wrap", "descending", "reversed records")),
         *_each("store", ("word", "vector", "whole records", "padded records")),
         *_each("list of", LIST_LENGTHS),
         *_WORDS,
@@ -63,9 +63,10 @@ ALL_VARIANTS = frozenset(
 def _access_variants(access):
     if access.packed:
         yield "whole records" if access.packed == access.fast else "padded records"
+        yield from ["reversed records"] * access.reverse
     else:
         yield "vector" if access.vector > 1 else "word"
-    yield from (flag for flag in ("transposed", "reverse", "wrap") if getattr(access, flag))
+    yield from (flag for flag in ("transposed", "reverse", "descending", "wrap") if getattr(access, flag))
 
 
 def _kernel_variants(plan, launch, launch_count, given):
