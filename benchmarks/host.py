@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import itertools
 import math
 import time
 from collections.abc import Callable, Mapping
@@ -20,6 +21,8 @@ from benchmarks.workers import start_worker
 from triton_ops.runtime import gpu, launcher, tuning
 
 CUSTOM_OP, TORCH_VIEW, OUR_VIEW = "custom_op around a Triton launch", "torch.reshape, a view", "reshape, a view"
+# Shown for what they are: the target is about warm calls, and the baseline records no gradient.
+WITH_GRADIENT, NEW_LAYOUT = "amax, recording a gradient", "contiguous, a layout not seen before"
 MOST_VIEW_RATIO = 8
 ROUNDS, CALLS_PER_ROUND = 60, 200
 
@@ -46,6 +49,9 @@ def _one_kernel_calls(x: Tensor) -> Calls:
     permuted, row, pair, peaks = x.transpose(0, 1), x[:1], x[:2], torch.empty(x.shape[:2])
     # Large enough that its block sizes are looked up in the tuning table.
     tuned = torch.empty(tuning.SMALLEST_TUNED_BYTES // 8 // 512, 512).t()
+    leaf = torch.empty_like(x, requires_grad=True)
+    # Only the stride of an axis of size 1 differs, so no binary does.
+    layouts = (permuted.as_strided((1, *permuted.shape), (n, *permuted.stride())) for n in itertools.count())
     return {
         "contiguous": lambda: ops.contiguous(permuted),
         "contiguous, tuned size": lambda: ops.contiguous(tuned),
@@ -62,6 +68,8 @@ def _one_kernel_calls(x: Tensor) -> Calls:
         "sum": lambda: ops.sum(x, 2),
         "amax": lambda: ops.amax(x, 2),
         "amax_grad": lambda: ops.amax_grad(x, peaks, peaks, 2),
+        WITH_GRADIENT: lambda: ops.amax(leaf, 2),
+        NEW_LAYOUT: lambda: ops.contiguous(next(layouts)),
     }
 
 
@@ -93,7 +101,10 @@ def _measure_in_worker(rounds: int) -> dict[str, float]:
             if stub.launches - before != (name in kernels):
                 raise RuntimeError(f"{name} made {stub.launches - before} launches")
         gc.disable()
-        return least_microseconds({**kernels, **views}, rounds, CALLS_PER_ROUND, time.thread_time_ns)
+        # Last and on its own, because it evicts the others' plans.
+        cold = {NEW_LAYOUT: kernels.pop(NEW_LAYOUT)}
+        warm = least_microseconds({**kernels, **views}, rounds, CALLS_PER_ROUND, time.thread_time_ns)
+        return warm | least_microseconds(cold, min(rounds, 5), CALLS_PER_ROUND, time.thread_time_ns)
 
 
 def run(rounds: int = ROUNDS) -> dict[str, float]:
@@ -114,7 +125,8 @@ def table(microseconds: Mapping[str, float]) -> Table:
 
 
 def judge(microseconds: Mapping[str, float]) -> list[Verdict]:
-    kernels = {name: ratio for name, ratio in ratios(microseconds).items() if name not in (CUSTOM_OP, TORCH_VIEW)}
+    unjudged = (CUSTOM_OP, TORCH_VIEW, WITH_GRADIENT, NEW_LAYOUT)
+    kernels = {name: ratio for name, ratio in ratios(microseconds).items() if name not in unjudged}
     view = kernels.pop(OUR_VIEW)
     return [
         Verdict(

@@ -188,8 +188,10 @@ def _autograd_kernel(primitive: type[Primitive], execute: Callable[..., Any]) ->
     """`torch.library.register_autograd` would make `torch.func.jvp` return zeros, so this is done by hand."""
     op = primitive.op
 
-    def forward(call: tuple[Sequence[Any], bool, bool], *tensors: Any) -> Any:
-        options, grad_enabled, forward_grad_enabled = call
+    def forward(call: tuple[Sequence[Any], bool, bool, bool], *tensors: Any) -> Any:
+        options, plain, grad_enabled, forward_grad_enabled = call
+        if plain:
+            return _as_outputs(execute(*primitive.arguments(tensors, options)))
         # Outer `torch.func` transforms lie below this key, and need the modes that `apply` has just turned off.
         with (
             torch.set_grad_enabled(grad_enabled),
@@ -220,10 +222,12 @@ def _autograd_kernel(primitive: type[Primitive], execute: Callable[..., Any]) ->
     @untraced
     def kernel(keyset: Any, *arguments: Any) -> Any:
         tensors, options = primitive.tensors_and_options(arguments)
+        plain = _only_backend_follows(keyset)
         if _needs_autograd(tensors):
+            call = (options, plain, torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled())
             with enable_single_level_autograd_function():
-                return function.apply((options, torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()), *tensors)
-        if _only_backend_follows(keyset):
+                return function.apply(call, *tensors)
+        if plain:
             return execute(*arguments)
         with torch._C._AutoDispatchBelowAutograd():
             return op.redispatch(keyset & torch._C._after_autograd_keyset, *arguments)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from triton_ops.explain.machine_code import _cuobjdump
+from triton_ops.explain.machine_code import cuobjdump
 
 _LOADS, _STORES = ("LDG", "LD"), ("STG", "ST")
 _SHARED = ("LDS", "STS", "LDSM", "STSM")
@@ -42,7 +42,7 @@ def parse(listing: str) -> list[Instruction]:
 
 @functools.lru_cache(maxsize=64)
 def _disassemble(cubin: bytes) -> list[Instruction]:
-    return parse(_cuobjdump(cubin, "-sass"))
+    return parse(cuobjdump(cubin, "-sass"))
 
 
 def _ptx_loop_accesses(ptx: str) -> list[int]:
@@ -109,7 +109,7 @@ def longest_path(code: Sequence[Instruction], counts: Sequence[float]) -> Thread
 @functools.lru_cache(maxsize=64)
 def registers_and_spill_bytes(cubin: bytes) -> tuple[int, int]:
     """Much quicker than disassembling."""
-    usage = dict(re.findall(r"(\w+):(\d+)", _cuobjdump(cubin, "-res-usage")))
+    usage = dict(re.findall(r"(\w+):(\d+)", cuobjdump(cubin, "-res-usage")))
     return int(usage["REG"]), int(usage["STACK"])
 
 

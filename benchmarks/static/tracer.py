@@ -20,7 +20,7 @@ from benchmarks.static.sampling import Sample, sample_launch
 from triton_ops import kernels
 from triton_ops.layout import SECTOR_BYTES
 from triton_ops.plans.records import Const, Launch, Pointer, map_leaves
-from triton_ops.runtime.interpreter import _without_wasted_work
+from triton_ops.runtime.interpreter import without_wasted_work
 
 _TENSOR_SPACING = 1 << 44
 _RUN_TIME_LOOP = re.compile(r"\s*(while |for .* in (tl\.)?range\()")
@@ -155,5 +155,5 @@ def trace_launch(launch: Launch, offsets_bytes: Sequence[int] = ()) -> Traffic:
 
     arguments = map_leaves(argument, launch.pointers + launch.scalars)
     kernel = getattr(kernels, launch.kernel)
-    with _without_wasted_work():
+    with without_wasted_work():
         return trace(kernel, arguments, (launch.programs, 1, 1), sample_launch(launch), kernels.__path__[0])

@@ -29,7 +29,7 @@ class MachineCode(NamedTuple):
     shared_accesses: int
 
 
-def _cuobjdump(cubin: bytes, flag: str) -> str:
+def cuobjdump(cubin: bytes, flag: str) -> str:
     from triton import knobs
 
     with tempfile.TemporaryDirectory() as folder:
@@ -41,12 +41,12 @@ def _cuobjdump(cubin: bytes, flag: str) -> str:
 
 @functools.lru_cache(maxsize=256)
 def disassemble(cubin: bytes) -> tuple[Instruction, ...]:
-    lines = re.findall(r"/\*([0-9a-f]{4,})\*/\s+(?:@\S+\s+)?([A-Z][\w.]*)([^;]*);", _cuobjdump(cubin, "-sass"))
+    lines = re.findall(r"/\*([0-9a-f]{4,})\*/\s+(?:@\S+\s+)?([A-Z][\w.]*)([^;]*);", cuobjdump(cubin, "-sass"))
     return tuple(Instruction(int(at, 16), opcode, rest.strip()) for at, opcode, rest in lines if opcode != "NOP")
 
 
 def _read_cubin(cubin: bytes) -> MachineCode:
-    usage = {name: int(value) for name, value in re.findall(r"(\w+):(\d+)", _cuobjdump(cubin, "-res-usage"))}
+    usage = {name: int(value) for name, value in re.findall(r"(\w+):(\d+)", cuobjdump(cubin, "-res-usage"))}
     opcodes = [instruction.opcode.split(".") for instruction in disassemble(cubin)]
 
     def widths(*names: str) -> dict[int, int]:

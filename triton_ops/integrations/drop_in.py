@@ -17,6 +17,7 @@ from triton_ops.registration import untraced
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _HAS_NAMED_TENSORS = hasattr(Tensor, "has_names")
+_HAS_EXPORTING_FLAG = hasattr(torch.compiler, "_is_exporting_flag")
 
 
 def obstacle(inputs: Sequence[Any], types: tuple[type, ...] = _PLAIN_TYPES) -> str | None:
@@ -45,6 +46,11 @@ def _eager_obstacle(inputs: Sequence[Tensor]) -> str | None:
         if _HAS_NAMED_TENSORS and x.has_names():  # type: ignore[attr-defined]
             return "a named tensor"
     return None
+
+
+def _is_exporting() -> bool:
+    # To PyTorch 2.11's Dynamo, `is_exporting()` is always True.
+    return torch.compiler._is_exporting_flag if _HAS_EXPORTING_FLAG else torch.compiler.is_exporting()
 
 
 def traced_call(name: str, method: bool, /, *args: Any, **kwargs: Any) -> Tensor:
@@ -76,7 +82,7 @@ class _Mode(TorchFunctionMode):
                 return call.run()
         elif (
             (self.everything or rule.takes_when_compiling(name))
-            and not torch.compiler._is_exporting_flag  # to PyTorch 2.11's Dynamo, `is_exporting()` is always True
+            and not _is_exporting()
             and not saved_hooks.active
             and "out" not in kwargs
             and obstacle(matching.inputs_of(name, args, kwargs)) is None

@@ -13,15 +13,17 @@ from triton_ops.runtime.launcher import launch, note_view
 from triton_ops.shapes import can_view, run_sizes
 
 
+def empty_of_shape(x: Tensor, *options: Any) -> Tensor:
+    """For a primitive whose last option is the shape of its result."""
+    return x.new_empty(options[-1])
+
+
 class Copy(Primitive):
     """x's elements in row-major order, in a shape with as many."""
 
     schema = "_copy(Tensor x, SymInt[] shape) -> Tensor"
     reference = staticmethod(reference.copy)
-
-    @staticmethod
-    def allocate(x: Tensor, shape: Sequence[int]) -> Tensor:
-        return x.new_empty(shape)
+    allocate = staticmethod(empty_of_shape)
 
     @staticmethod
     def launch(out: Tensor, x: Tensor, shape: Sequence[int]) -> None:
@@ -67,9 +69,7 @@ class _ViewableGradient:
 class _Slicing(Primitive):
     """Two ops, each the other's gradient. `starts` and `steps` have an entry for every axis."""
 
-    @staticmethod
-    def allocate(x: Tensor, starts: Sequence[int], steps: Sequence[int], shape: Sequence[int]) -> Tensor:
-        return x.new_empty(shape)
+    allocate = staticmethod(empty_of_shape)
 
     @classmethod
     def vmap(cls, batch: int, x: Tensor, starts: Sequence[int], steps: Sequence[int], shape: Sequence[int]) -> Tensor:

@@ -11,6 +11,7 @@ from triton_ops import reference
 from triton_ops.plans.movement import plan_expand
 from triton_ops.plans.reduce import plan_reduce
 from triton_ops.plans.ties import plan_tie_gradient
+from triton_ops.primitives.copies import empty_of_shape
 from triton_ops.reference import with_kept_axes
 from triton_ops.registration import Primitive, unsafe_view
 from triton_ops.runtime.launcher import launch
@@ -26,10 +27,7 @@ class Expand(Primitive):
 
     schema = "_expand(Tensor x, SymInt[] shape) -> Tensor"
     reference = staticmethod(reference.expand)
-
-    @staticmethod
-    def allocate(x: Tensor, shape: Sequence[int]) -> Tensor:
-        return x.new_empty(shape)
+    allocate = staticmethod(empty_of_shape)
 
     @staticmethod
     def launch(out: Tensor, x: Tensor, shape: Sequence[int]) -> None:

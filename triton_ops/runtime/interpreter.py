@@ -28,7 +28,7 @@ def _index(value: int, bits: int) -> Any:
 
 
 @contextlib.contextmanager
-def _without_wasted_work() -> Iterator[None]:
+def without_wasted_work() -> Iterator[None]:
     """Two habits take most of the interpreter's time and change no result.
 
     It patches the whole language again on every call of a helper, and computes overflow checks that it then drops.
@@ -86,7 +86,7 @@ class Interpreter:
 
             arguments = map_leaves(pointer, launch.pointers) + map_leaves(scalar, launch.scalars)
             # Masked lanes may overflow or divide by zero, as they silently do on a GPU.
-            with np.errstate(all="ignore"), _without_wasted_work():
+            with np.errstate(all="ignore"), without_wasted_work():
                 _in_large_frame(getattr(kernels, launch.kernel)[(launch.programs,)], arguments)
 
         return run
