@@ -101,6 +101,22 @@ def test_a_launch_takes_64_tensors_of_any_strides(count, launches, axis):
     assert len({tensor.untyped_storage().data_ptr() for tensor in (stacked, *copies)}) == count + 1
 
 
+@pytest.mark.parametrize("axis", range(4))
+@pytest.mark.parametrize("transposed", [False, True])
+def test_64_unequal_pieces_of_unequal_strides_fit_one_launch(axis, transposed):
+    def piece(position):
+        shape = [3, 2, 5, 4]
+        shape[axis] = 1 + position % 7 + 70 * (position % 20 == 0)
+        gapped = randn(*(size + position % (gap + 2) for gap, size in enumerate(shape)))[tuple(map(slice, shape))]
+        return gapped.mT.contiguous().mT if transposed and position % 2 == 0 else gapped
+
+    pieces = [piece(position) for position in range(64)]
+    with kernels_run(2):
+        whole = ops.concat(pieces, axis)
+        assert_equal(whole, torch.cat(pieces, axis))
+        assert_equal(ops.split(whole.mT.contiguous().mT, [piece.shape[axis] for piece in pieces], axis), pieces)
+
+
 def test_empty_pieces_take_no_place_in_a_launch():
     pieces = [randn(2, position % 2 * (position % 5 + 1), 3) for position in range(128)]
     with kernels_run(2):

@@ -120,26 +120,34 @@ def _choose_folding(transfer: Transfer) -> Folding:
     return Folding("flat", [], [*outer, inner])
 
 
-def _operand(boxes: Sequence[Box], folding: Folding, word_bytes: int, alignment: int, transposed: bool) -> Operand:
+def _operand(
+    boxes: Sequence[Box], folding: Folding, word_bytes: int, alignment: int, transposed: bool, merge: bool = True
+) -> Operand:
     rows, columns = ([tuple(box.track[p] for p in edge) for box in boxes] for edge in (folding.rows, folding.columns))
-    return Operand.fold(rows, columns, word_bytes, alignment, transposed, [box.origin for box in boxes])
+    return Operand.fold(rows, columns, word_bytes, alignment, transposed, [box.origin for box in boxes], merge)
 
 
 class _Copy:
-    def __init__(self, transfer: Transfer) -> None:
-        self.transfer = transfer
-        self.folding = folding = _choose_folding(transfer)
+    """A `compact` copy saves parameters: both sides keep the same axes, and integers that agree are passed once."""
+
+    def __init__(self, transfer: Transfer, compact: bool = False) -> None:
+        self.transfer, self.compact = transfer, compact
+        self.size_bytes = 2 * transfer.word_bytes * sum(move.target.size for move in transfer.moves)
+        # Flat takes the fewest parameters, and a small call gains more from one launch than from a better walk.
+        flat = Folding("flat", [], range(len(transfer.moves[0].source.track)))
+        self.folding = folding = flat if compact and self.size_bytes < SMALL_CALL_BYTES else _choose_folding(transfer)
         sources, targets = zip(*transfer.moves, strict=True)
         # Zeros are never read, so they borrow a real piece's strides and leave its vectors alone.
         real = next((box for box in sources if box.operand is not None), targets[0])
         sources = tuple(real if box.operand is None else box for box in sources)
         along_rows = folding.kind in ("transpose", "spread")
         self.sources = sources
-        self.source = _operand(sources, folding, transfer.word_bytes, transfer.source_alignment, along_rows)
-        self.target = _operand(targets, folding, transfer.word_bytes, transfer.target_alignment, False)
+        self.source = _operand(
+            sources, folding, transfer.word_bytes, transfer.source_alignment, along_rows, not compact
+        )
+        self.target = _operand(targets, folding, transfer.word_bytes, transfer.target_alignment, False, not compact)
         self.extents = [(count(walk.slow), count(walk.fast)) for walk in self.target.walks]
         self.row_count, self.column_count = (max(extent) for extent in zip(*self.extents, strict=True))
-        self.size_bytes = 2 * transfer.word_bytes * sum(move.target.size for move in transfer.moves)
         self.bits = index_bits(max(self.source.largest_index, self.target.largest_index))
 
     def _vector(self, operand: Operand) -> int:
@@ -204,6 +212,7 @@ class _Copy:
         zeros = any(move.source.operand is None for move in moves)
         readable = [grid.row_count * (move.source.operand is not None) for grid, move in zip(grids, moves, strict=True)]
         records, shared, slots = _share_fields(
+            self.compact,
             first_programs,
             list(
                 map(
@@ -231,13 +240,18 @@ class _Copy:
         )
 
 
-def _share_fields(first_programs: list[int], pieces: list[Slots]) -> tuple[tuple[Any, ...], tuple[Any, ...], Slots]:
+def _share_fields(
+    compact: bool, first_programs: list[int], pieces: list[Slots]
+) -> tuple[tuple[Any, ...], tuple[Any, ...], Slots]:
     """Split the pieces' integers into per-piece records and one shared tuple, and say where each went."""
     fields = list(zip(*(flatten(piece) for piece in pieces), strict=True))
     own = [position for position, field in enumerate(fields) if len(set(field)) > 1]
     common = [position for position, field in enumerate(fields) if len(set(field)) == 1]
+    # Only when it must, because a chance agreement would be another binary.
+    twin = {position: fields.index(fields[position]) if compact else position for position in own}
+    own = [position for position in own if twin[position] == position]
     slot_of = {position: slot for slot, position in enumerate(own + common, start=1)}
-    slots = iter(slot_of[position] for position in range(len(fields)))
+    slots = iter(slot_of[twin.get(position, position)] for position in range(len(fields)))
     length = next(length for length in LIST_LENGTHS if length >= len(pieces))
     # A padding record starts past the last program, so the search never ends on it.
     records = tuple(
@@ -250,9 +264,10 @@ def _share_fields(first_programs: list[int], pieces: list[Slots]) -> tuple[tuple
 def _schedule(copy: _Copy, config: Config, hardware: Hardware) -> Schedule:
     moves, most = copy.transfer.moves, LIST_LENGTHS[-1]
     if len(moves) <= most:
-        launch = copy.launch(config, hardware)
-        if len(moves) == 1 or launch.parameter_bytes <= PARAMETER_LIMIT_BYTES:
-            return Schedule((launch,))
+        for compact in (False, True):
+            launch = (_Copy(copy.transfer, compact) if compact else copy).launch(config, hardware)
+            if len(moves) == 1 or launch.parameter_bytes <= PARAMETER_LIMIT_BYTES:
+                return Schedule((launch,))
         most = max(length for length in LIST_LENGTHS if length < len(moves))
     batches = (_Copy(copy.transfer._replace(moves=moves[at : at + most])) for at in range(0, len(moves), most))
     return Schedule(tuple(launch for batch in batches for launch in _schedule(batch, config, hardware).launches))

@@ -89,10 +89,12 @@ class Operand:
         alignment: int,
         transposed: bool,
         origins: Sequence[int] = (0,),
+        merge: bool = True,
     ) -> "Operand":
         """`rows`, `columns` and `origins` have one entry for each tensor."""
         slow, fast = (columns, rows) if transposed else (rows, columns)
-        return cls(tuple(map(Walk, origins, merge_axes(slow), merge_axes(fast))), word_bytes, alignment, transposed)
+        slow, fast = (merge_axes(edge) if merge or not edge[0] else edge for edge in (slow, fast))
+        return cls(tuple(map(Walk, origins, slow, fast)), word_bytes, alignment, transposed)
 
     @property
     def largest_index(self) -> int:
@@ -212,8 +214,9 @@ class Grid(NamedTuple):
 
     def arguments(self, bits: int) -> tuple[Any, ...]:
         """In the form that `kernels.indexing.locate` takes."""
-        sizes = (self.row_count, Const(self.row_step), self.column_count, min(self.column_span, self.column_count))
-        return (*sizes, self.splits, *division_constants(self.splits, bits))
+        sizes = (self.row_count, Const(self.row_step), self.column_count, self.column_span, self.splits)
+        # With one row of tiles every quotient is 0. Saying so the same way for each piece of a list saves parameters.
+        return (*sizes, *((0, bits - 1) if self.row_count <= self.row_step else division_constants(self.splits, bits)))
 
 
 def thread_count(config: Config, hardware: Hardware) -> int:
