@@ -83,8 +83,9 @@ def _compile(name: str, arguments: tuple[Any, ...], num_warps: int, hardware: Ha
         {path: leaf.value for path, leaf in flat if isinstance(leaf, Const)},
         {path: [["tt.divisibility", leaf.alignment]] for path, leaf in flat if isinstance(leaf, Pointer)},
     )
-    # Masked lanes and the rounding of bfloat16 overflow by design.
-    options = {"num_warps": num_warps, "sanitize_overflow": False}
+    # Masked lanes and the rounding of bfloat16 overflow by design. Without fused multiply-adds, which no kernel
+    # needs, a GPU rounds where the interpreter does.
+    options = {"num_warps": num_warps, "sanitize_overflow": False, "enable_fp_fusion": False}
     compiled = with_writable_cache(lambda: triton.compile(source, target=_triton_target(hardware), options=options))
     # At exit this cache outlives Triton's modules, and unloading would print an error for every kernel.
     atexit.register(setattr, compiled, "module", None)
