@@ -39,6 +39,7 @@ def strided_copy(
     store: tl.tuple,
     GATHER: tl.constexpr,
     ZEROS: tl.constexpr,
+    first_program: tl.tensor,
 ) -> None:
     """Copy pieces into `whole` (GATHER) or out of it, one tile per program. A plain copy is a list of one.
 
@@ -46,7 +47,7 @@ def strided_copy(
     within the limit on kernel parameters. `slots` says at compile time where each one is. With ZEROS, a piece
     that has no readable rows stands for zeros.
     """
-    program = tl.program_id(0)
+    program = first_program + tl.program_id(0)
     piece, record = _find_piece(pieces, records, program)
     fields = record + shared
     rows, columns, _split = locate(program - record[0], [fields[slot] for slot in slots.grid])
@@ -69,13 +70,14 @@ def weave(
     whole_access: tl.tuple,
     plane_access: tl.tuple,
     GATHER: tl.constexpr,
+    first_program: tl.tensor,
 ) -> None:
     """Interleave planes into the columns of `whole` (GATHER), or the reverse.
 
     One program handles every plane, so that narrow pieces do not share a sector between programs.
     `plane_axes` has one entry for each plane, or one for all. A plane of length 0 is zeros, or is skipped.
     """
-    rows, columns, _split = locate(tl.program_id(0), grid)
+    rows, columns, _split = locate(first_program + tl.program_id(0), grid)
     values = () if GATHER else unzip(load_tile(whole, whole_walk, whole_access, rows, columns, None))
     for lane in tl.static_range(len(planes)):
         walk = (origins[lane], ((1, 0, 0, 0, 0),), plane_axes[lane % len(plane_axes)])

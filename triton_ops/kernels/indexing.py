@@ -16,7 +16,6 @@ def divide(index: tl.tensor, magic: tl.tensor, shift: tl.tensor) -> tl.tensor:
 def locate(program: tl.tensor, grid: tl.tuple) -> tl.tuple:
     """The `(first, end)` rows and columns of a program, and which of its rows' programs it is."""
     row_count, row_step, column_count, column_span, splits, magic, shift = grid
-    program = program.to(magic.dtype)
     row_tile = divide(program, magic, shift)
     split = program - row_tile * splits
     row = row_tile * row_step

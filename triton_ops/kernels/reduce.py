@@ -42,13 +42,14 @@ def reduce(
     store: tl.tuple,
     op: tl.tuple,
     tile: tl.tuple,
+    first_program: tl.tensor,
 ) -> None:
     """Reduce a span of columns into column `split` of `result`. `op` is a `plans.reduce.Operation`.
 
     With `result_ties`, also count the elements that equal the extremum. With `source_ties`, each element stands
     for that many: this is how a second launch combines the splits of the first.
     """
-    rows, columns, split = locate(tl.program_id(0), grid)
+    rows, columns, split = locate(first_program + tl.program_id(0), grid)
     ADDING: tl.constexpr = op.kind == "sum" or op.kind == "mean"
     identity = _terms(tl.full((1, 1), op.padding, source.dtype.element_ty), op)
     total = tl.broadcast_to(identity, (tile.rows, tile.columns))

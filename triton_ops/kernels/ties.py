@@ -85,9 +85,10 @@ def count_ties(
     counts_tensor: tl.tuple,
     rule: tl.tuple,
     tile: tl.tuple,
+    first_program: tl.tensor,
 ) -> None:
     """Count the ties in a span of columns, into column `split` of `counts`."""
-    rows, columns, split = locate(tl.program_id(0), grid)
+    rows, columns, split = locate(first_program + tl.program_id(0), grid)
     extremum = _slice_values(out, out_tensor, rows, rule)
     count, _tied, _negative = _scan(x, x_tensor, extremum, rows, columns, rule, tile, False)
     store_tile(counts, counts_tensor[0], counts_tensor[1], rows, (split, split + 1), count.to(counts.dtype.element_ty))
@@ -109,13 +110,14 @@ def tie_gradient(
     count_parts: tl.tensor,
     rule: tl.tuple,
     tile: tl.tuple,
+    first_program: tl.tensor,
 ) -> None:
     """Write the gradient of a span of columns, reading x once.
 
     A slice's ties are the sum of its `count_parts` entries in `counts`. Without `counts`, the span is the whole
     slice, of at most 32 trips, and one bit per element remembers the ties between counting and writing.
     """
-    rows, columns, _split = locate(tl.program_id(0), grid)
+    rows, columns, _split = locate(first_program + tl.program_id(0), grid)
     extremum = _slice_values(out, out_tensor, rows, rule)
     gradient = _slice_values(out_grad, out_grad_tensor, rows, rule)
     if counts is None:

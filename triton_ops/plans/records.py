@@ -2,11 +2,11 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-# CUDA and HIP both guarantee this much, less two pointers that Triton adds.
-PARAMETER_LIMIT_BYTES = 4096 - 16
+# CUDA and HIP both guarantee 4 KB. Triton adds two pointers, and `Plan.schedule` the first program.
+PARAMETER_LIMIT_BYTES = 4096 - 24
 # A call that moves less is over before its launch is. It uses a few general binaries, where a larger call would
 # compile one that fits its shape.
 SMALL_CALL_BYTES = 1 << 20
@@ -18,6 +18,10 @@ class Hardware(NamedTuple):
     target: str
     multiprocessors: int
     warp_size: int
+
+    def most_programs(self, num_warps: int) -> int:
+        """In one grid. HIP counts a grid in threads, which tens of gigabytes of narrow accesses can exhaust."""
+        return (1 << 31) - 1 if self.target.startswith("sm_") else ((1 << 32) - 1) // (num_warps * self.warp_size)
 
 
 class Config(NamedTuple):
@@ -108,7 +112,17 @@ class Plan(NamedTuple):
     family: str  # names its candidates and its default config
     variant: str  # calls of one family, variant and size share a tuning result
     size_bytes: int
-    schedule: Callable[[Config, Hardware], Schedule]
+    build: Callable[[Config, Hardware], Schedule]
+
+    def schedule(self, config: Config, hardware: Hardware) -> Schedule:
+        """Every kernel's last argument is its first program, so that a grid past the limit can run in parts."""
+        built, parts = self.build(config, hardware), []
+        for launch in built.launches:
+            most = hardware.most_programs(launch.num_warps)
+            for first in range(0, launch.programs, most):
+                part = replace(launch, programs=min(most, launch.programs - first), scalars=(*launch.scalars, first))
+                parts.append(replace(part, bytes_read=0, bytes_written=0) if first else part)
+        return Schedule(tuple(parts), built.scratch_bytes)
 
     @property
     def bucket(self) -> str:

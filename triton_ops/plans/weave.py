@@ -115,7 +115,7 @@ def _schedule(weave: _Weave, fallback: Plan, config: Config, hardware: Hardware)
         launch = _launch(weave, config, hardware)
         if launch.parameter_bytes <= PARAMETER_LIMIT_BYTES:
             return Schedule((launch,))
-    return fallback.schedule(config, hardware)
+    return fallback.build(config, hardware)
 
 
 def weave_if_narrow(transfer: Transfer, general: Plan) -> Plan:
