@@ -41,8 +41,11 @@ def _define(schema: str, *tags: torch.Tag) -> Any:
     return getattr(getattr(getattr(torch.ops, NAMESPACE), name), overload or "default")
 
 
-def composite(schema: str) -> Callable[[_Function], _Function]:
-    """Register a public op. Its Python defaults must be those of the schema."""
+def composite(schema: str, shortcut: Callable[..., Tensor | None] | None = None) -> Callable[[_Function], _Function]:
+    """Register a public op. Its Python defaults must be those of the schema.
+
+    `shortcut` gives the result where that is quicker than looking up a replay, and otherwise None.
+    """
 
     def register(function: _Function) -> _Function:
         op = _define(schema)
@@ -51,6 +54,8 @@ def composite(schema: str) -> Callable[[_Function], _Function]:
 
         @untraced
         def kernel(keyset: Any, *arguments: Any, **named: Any) -> Any:
+            if shortcut is not None and (result := shortcut(*arguments)) is not None:
+                return result
             tensors = arguments[0] if takes_list else arguments[:tensor_count]
             if _only_backend_follows(keyset) and not _needs_autograd(tensors):
                 return call_or_replay(function, arguments, named, tensors, arguments[tensor_count:])

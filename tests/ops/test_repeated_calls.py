@@ -74,5 +74,5 @@ def test_recipes_are_bounded():
     x = randn(1)
     for rank in range(1, 21):
         for size in range(replay.MOST_RECIPES // 10):
-            ops.reshape(x.expand(size + 1), [1] * rank + [-1])
+            ops.flatten(x.expand(*[1] * rank, size + 1))
     assert 0 < len(launcher.recipes) <= replay.MOST_RECIPES

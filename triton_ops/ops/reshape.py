@@ -62,7 +62,13 @@ def _reshape_exactly(op: str, x: Tensor, shape: Sequence[int]) -> Tensor:
     return view_or_copy(op, x, shape, can_view(x.shape, x.stride(), shape))
 
 
-@composite("reshape(Tensor(a) x, SymInt[] shape) -> Tensor(a)")
+def _view_if_possible(x: Tensor, shape: Sequence[int]) -> Tensor | None:
+    check_tensor("reshape", "x", x)
+    resolved, viewable = _decide(x.shape, x.stride(), tuple(shape))
+    return view_or_copy("reshape", x, resolved, True) if viewable else None
+
+
+@composite("reshape(Tensor(a) x, SymInt[] shape) -> Tensor(a)", shortcut=_view_if_possible)
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
     check_tensor("reshape", "x", x)
     return view_or_copy("reshape", x, *_decide(x.shape, x.stride(), tuple(shape)))

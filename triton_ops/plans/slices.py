@@ -136,7 +136,8 @@ class Slices:
     def wanted_splits(self, rows: Edge, columns: Edge, hardware: Hardware) -> int:
         """Among how many programs to share each slice, so that they fill the GPU."""
         tiles, trips = ceil_div(self.row_count, rows.step), ceil_div(self.length, columns.step)
-        if fills(tiles, hardware) or trips <= _CHEAP_TRIPS:
+        # A trip of single words covers half as much.
+        if fills(tiles, hardware) or trips <= _CHEAP_TRIPS * (2 if self.x.vector == 1 else 1):
             return 1
         return min(_WANTED_PROGRAMS * hardware.multiprocessors // tiles, trips // 2)
 
