@@ -17,6 +17,7 @@ from benchmarks.static.tracer import trace_launch
 from benchmarks.workloads import load
 from tests.support import DEVICE, kernels_run
 from triton_ops.cli.calls import OPS
+from triton_ops.explain.machine_code import parse_sass
 from triton_ops.explain.tracing import trace_accesses
 
 interpreted = pytest.mark.skipif(DEVICE != "cpu", reason="traces the interpreter")
@@ -41,14 +42,14 @@ LISTING = """
 
 @pytest.mark.parametrize(("accesses_per_trip", "rounds"), [(2, 10), (1, 5)], ids=["as written", "unrolled twice"])
 def test_instructions_follow_the_longer_branch_and_the_trips(accesses_per_trip, rounds):
-    code = sass.parse(LISTING)
+    code = parse_sass(LISTING)
     cost = sass.longest_path(code, sass.repeats(code, [10], [accesses_per_trip]))
     assert cost == (5 + 3 * rounds + 3, 3, {16: 2, 128: 32 * rounds}, {32: 4})
 
 
 def test_loops_that_cannot_be_paired_are_an_error():
     with pytest.raises(RuntimeError, match="cannot pair"):
-        sass.repeats(sass.parse(LISTING), [10, 3], [2])
+        sass.repeats(parse_sass(LISTING), [10, 3], [2])
 
 
 def test_samples_weigh_as_much_as_the_grid():

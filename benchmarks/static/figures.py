@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from benchmarks.static.sass import ThreadCost, registers_and_spill_bytes, thread_cost
+from benchmarks.static.sass import ThreadCost, thread_cost
 from benchmarks.static.tracer import Traffic
 from benchmarks.workloads import REDUCTIONS, Workload
+from triton_ops.explain.machine_code import registers_and_spill_bytes
 from triton_ops.layout import SECTOR_BYTES, VECTOR_BYTES
 
 _WARP_SIZE = 32

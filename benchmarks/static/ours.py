@@ -9,9 +9,9 @@ import torch
 import triton_ops
 from benchmarks.schedules import launches_of, plans_of
 from benchmarks.static.figures import launch_cost, summarise
-from benchmarks.static.sass import registers_and_spill_bytes
 from benchmarks.static.tracer import trace_launch
 from benchmarks.workloads import Workload
+from triton_ops.explain.machine_code import registers_and_spill_bytes
 from triton_ops.explain.report import CompiledLaunch, compile_plan
 from triton_ops.plans.records import Config
 from triton_ops.runtime.hardware import TARGETS

@@ -1,23 +1,11 @@
 """What one thread executes, read from a kernel's machine code."""
 
-import functools
 import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from triton_ops.explain.machine_code import cuobjdump
-
-_LOADS, _STORES = ("LDG", "LD"), ("STG", "ST")
-_SHARED = ("LDS", "STS", "LDSM", "STSM")
-
-
-class Instruction(NamedTuple):
-    address: int
-    name: str
-    bits: int = 32
-    conditional: bool = False
-    target: int | None = None  # of a branch
+from triton_ops.explain.machine_code import LOADS, SHARED_ACCESSES, STORES, Instruction, disassemble
 
 
 class ThreadCost(NamedTuple):
@@ -25,24 +13,6 @@ class ThreadCost(NamedTuple):
     shared_accesses: float
     loaded: dict[int, float]  # access width in bits -> bytes
     stored: dict[int, float]
-
-
-def parse(listing: str) -> list[Instruction]:
-    code = []
-    for at, guard, opcode, operands in re.findall(r"/\*([0-9a-f]{4,})\*/\s+(@\S+\s+)?([A-Z][\w.]*)([^;]*);", listing):
-        name, *modifiers = opcode.split(".")
-        bits = next((int(size) for size in (part.lstrip("US") for part in modifiers) if size.isdigit()), 32)
-        # A branch may also take its condition as a first operand.
-        conditional = bool(guard) or (name == "BRA" and "," in operands)
-        target = int(operands.split()[-1], 16) if name == "BRA" else None
-        if name != "NOP":
-            code.append(Instruction(int(at, 16), name, bits, conditional, target))
-    return code
-
-
-@functools.lru_cache(maxsize=64)
-def _disassemble(cubin: bytes) -> list[Instruction]:
-    return parse(cuobjdump(cubin, "-sass"))
 
 
 def _ptx_loop_accesses(ptx: str) -> list[int]:
@@ -57,7 +27,7 @@ def _loops(code: Sequence[Instruction]) -> list[tuple[range, int]]:
     """The addresses of each loop that reaches global memory, and its accesses."""
     ends = {step.target: step.address for step in code if step.target is not None and step.target < step.address}
     bodies = [range(start, end + 1) for start, end in sorted(ends.items())]
-    counts = [sum(step.name in _LOADS + _STORES for step in code if step.address in body) for body in bodies]
+    counts = [sum(step.name in LOADS + STORES for step in code if step.address in body) for body in bodies]
     return [(body, count) for body, count in zip(bodies, counts, strict=True) if count]
 
 
@@ -99,20 +69,13 @@ def longest_path(code: Sequence[Instruction], counts: Sequence[float]) -> Thread
     shared, position = 0.0, 0
     while position < len(code):
         step = code[position]
-        if step.name in _LOADS + _STORES:
-            (loaded if step.name in _LOADS else stored).update({step.bits: counts[position] * step.bits / 8})
-        shared += counts[position] * (step.name in _SHARED)
+        if step.name in LOADS + STORES:
+            (loaded if step.name in LOADS else stored).update({step.bits: counts[position] * step.bits / 8})
+        shared += counts[position] * (step.name in SHARED_ACCESSES)
         position = following[position]
     return ThreadCost(cost[0], shared, dict(loaded), dict(stored))
 
 
-@functools.lru_cache(maxsize=64)
-def registers_and_spill_bytes(cubin: bytes) -> tuple[int, int]:
-    """Much quicker than disassembling."""
-    usage = dict(re.findall(r"(\w+):(\d+)", cuobjdump(cubin, "-res-usage")))
-    return int(usage["REG"]), int(usage["STACK"])
-
-
 def thread_cost(asm: dict[str, Any], trips: Sequence[float]) -> ThreadCost:
-    code = _disassemble(asm["cubin"])
+    code = disassemble(asm["cubin"])
     return longest_path(code, repeats(code, trips, _ptx_loop_accesses(asm["ptx"])))

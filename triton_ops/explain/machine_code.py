@@ -9,13 +9,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+LOADS, STORES = ("LDG", "LD"), ("STG", "ST")
+SHARED_ACCESSES = ("LDS", "STS", "LDSM", "STSM")
 _AMD_WIDTHS = {"byte": 8, "short": 16, "dword": 32, "dwordx2": 64, "dwordx3": 96, "dwordx4": 128}
 
 
 class Instruction(NamedTuple):
+    """One line of NVIDIA's machine code."""
+
     address: int
-    opcode: str
-    operands: str
+    name: str
+    bits: int  # of a memory access
+    conditional: bool
+    target: int | None  # of a branch
 
 
 class MachineCode(NamedTuple):
@@ -29,7 +35,7 @@ class MachineCode(NamedTuple):
     shared_accesses: int
 
 
-def cuobjdump(cubin: bytes, flag: str) -> str:
+def _cuobjdump(cubin: bytes, flag: str) -> str:
     from triton import knobs
 
     with tempfile.TemporaryDirectory() as folder:
@@ -39,25 +45,36 @@ def cuobjdump(cubin: bytes, flag: str) -> str:
         return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
-@functools.lru_cache(maxsize=256)
+def parse_sass(listing: str) -> tuple[Instruction, ...]:
+    code = []
+    for at, guard, opcode, operands in re.findall(r"/\*([0-9a-f]{4,})\*/\s+(@\S+\s+)?([A-Z][\w.]*)([^;]*);", listing):
+        name, *modifiers = opcode.split(".")
+        bits = next((int(size) for size in (part.lstrip("US") for part in modifiers) if size.isdigit()), 32)
+        # A branch may also take its condition as a first operand.
+        conditional = bool(guard) or (name == "BRA" and "," in operands)
+        target = int(operands.split()[-1], 16) if name == "BRA" else None
+        if name != "NOP":
+            code.append(Instruction(int(at, 16), name, bits, conditional, target))
+    return tuple(code)
+
+
+@functools.lru_cache(maxsize=64)
 def disassemble(cubin: bytes) -> tuple[Instruction, ...]:
-    lines = re.findall(r"/\*([0-9a-f]{4,})\*/\s+(?:@\S+\s+)?([A-Z][\w.]*)([^;]*);", cuobjdump(cubin, "-sass"))
-    return tuple(Instruction(int(at, 16), opcode, rest.strip()) for at, opcode, rest in lines if opcode != "NOP")
+    return parse_sass(_cuobjdump(cubin, "-sass"))
+
+
+@functools.lru_cache(maxsize=64)
+def registers_and_spill_bytes(cubin: bytes) -> tuple[int, int]:
+    """Much quicker than disassembling."""
+    usage = dict(re.findall(r"(\w+):(\d+)", _cuobjdump(cubin, "-res-usage")))
+    return int(usage["REG"]), int(usage["STACK"])
 
 
 def _read_cubin(cubin: bytes) -> MachineCode:
-    usage = {name: int(value) for name, value in re.findall(r"(\w+):(\d+)", cuobjdump(cubin, "-res-usage"))}
-    opcodes = [instruction.opcode.split(".") for instruction in disassemble(cubin)]
-
-    def widths(*names: str) -> dict[int, int]:
-        def width(modifiers: list[str]) -> int:
-            sizes = [modifier.lstrip("US") for modifier in modifiers]
-            return next((int(size) for size in sizes if size.isdigit()), 32)
-
-        return dict(Counter(width(modifiers) for name, *modifiers in opcodes if name in names))
-
-    shared = sum(name in ("LDS", "STS", "LDSM", "STSM") for name, *_ in opcodes)
-    return MachineCode(usage["REG"], usage["STACK"], len(opcodes), widths("LDG", "LD"), widths("STG", "ST"), shared)
+    code = disassemble(cubin)
+    loads, stores = (dict(Counter(step.bits for step in code if step.name in names)) for names in (LOADS, STORES))
+    shared = sum(step.name in SHARED_ACCESSES for step in code)
+    return MachineCode(*registers_and_spill_bytes(cubin), len(code), loads, stores, shared)
 
 
 def _read_amdgcn(text: str) -> MachineCode:
