@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from benchmarks.schedules import code_of, plans_of
+from benchmarks.schedules import plans_of
 from benchmarks.workloads import FILE, Workload, load
 from triton_ops.cli import machine
 from triton_ops.cli.calls import empty_values
@@ -29,7 +29,7 @@ def distinct_launches(workloads: Sequence[Workload], hardware: Hardware) -> list
             tuned = plan.size_bytes >= tuning.SMALLEST_TUNED_BYTES
             for config in tuning.distinct_candidates(plan, hardware)[: None if tuned else 1]:
                 schedule = plan.schedule(config, hardware)
-                launches.update({(code_of(launch), launch.index_bits): launch for launch in schedule.launches})
+                launches.update({launch.binary: launch for launch in schedule.launches})
     return list(launches.values())
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import triton_ops as ops
-from benchmarks.schedules import code_of, launches_of, plans_of
+from benchmarks.schedules import launches_of, plans_of
 
 _ROUND_LENGTHS = [1, 2, 3, 4, 7, 8, *(1 << power for power in range(4, 14))]
 LENGTHS = sorted(_ROUND_LENGTHS + random.Random(0).sample(sorted(set(range(9, 8192)) - set(_ROUND_LENGTHS)), 44))
@@ -71,4 +71,4 @@ CALLS: dict[str, Callable[[int], Any]] = {
 
 def count_binaries(call: Callable[[int], Any]) -> int:
     launches = launches_of(plan for length in LENGTHS for plan in plans_of(call, length))
-    return len({(code_of(launch), launch.index_bits) for launch in launches})
+    return len({launch.binary for launch in launches})

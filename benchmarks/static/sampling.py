@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from triton_ops.layout import ceil_div
-from triton_ops.plans.records import Const, Launch, map_leaves
+from triton_ops.plans.records import Launch
 
 _DRAWS = 8
 
@@ -44,7 +44,7 @@ def sample_grid(grid: Sequence[int]) -> list[Sample]:
 
 
 def _first_programs_by_grid(launch: Launch) -> dict[tuple[int, ...], list[int]]:
-    scalars = map_leaves(lambda leaf: leaf.value if isinstance(leaf, Const) else leaf, launch.scalars)
+    scalars = launch.scalar_values
     if launch.kernel != "strided_copy":
         return {scalars[0]: [0]}
     records, shared, slots = scalars[:3]

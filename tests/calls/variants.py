@@ -3,7 +3,6 @@
 from tests.calls.generator import FLOATS, INTEGERS
 from triton_ops import kernels
 from triton_ops.plans.copy import LIST_LENGTHS
-from triton_ops.plans.records import Const, map_leaves
 from triton_ops.plans.tiling import Access
 
 _ORDERED = [str(dtype).removeprefix("torch.") for dtype in FLOATS + INTEGERS]
@@ -95,7 +94,7 @@ def variants_of(case):
     found = set()
     for plan, launches in case.schedules:
         for launch in launches:
-            values = map_leaves(lambda leaf: leaf.value if isinstance(leaf, Const) else leaf, launch.scalars)
+            values = launch.scalar_values
             given = dict(zip(getattr(kernels, launch.kernel).arg_names, launch.pointers + values, strict=True))
             variants = [f"{launch.index_bits}-bit indices", *_kernel_variants(plan, launch, len(launches), given)]
             for name, value in given.items():

@@ -80,6 +80,14 @@ def constant(tree: Any) -> Any:
     return map_leaves(Const, tree)
 
 
+class Binary(NamedTuple):
+    """All that the compiler is told about a launch. In `arguments`, an integer is the name of its type."""
+
+    kernel: str
+    num_warps: int
+    arguments: tuple[Any, ...]
+
+
 @dataclass(frozen=True)
 class Launch:
     """One kernel launch. Its arguments are `pointers` and then `scalars`, nested tuples both."""
@@ -93,6 +101,19 @@ class Launch:
     tile: tuple[int, int]
     bytes_read: int  # a stride-0 axis counts once
     bytes_written: int
+
+    @property
+    def binary(self) -> Binary:
+        def forget_value(leaf: Any) -> Any:
+            if isinstance(leaf, Pointer):
+                return Pointer(0, leaf.word_bytes, leaf.alignment)
+            return f"i{self.index_bits}" if isinstance(leaf, int) else leaf or Const(None)
+
+        return Binary(self.kernel, self.num_warps, map_leaves(forget_value, self.pointers + self.scalars))
+
+    @property
+    def scalar_values(self) -> tuple[Any, ...]:
+        return map_leaves(lambda leaf: leaf.value if isinstance(leaf, Const) else leaf, self.scalars)
 
     @property
     def parameter_bytes(self) -> int:

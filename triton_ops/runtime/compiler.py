@@ -18,7 +18,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompiledKernel
 
 from triton_ops import kernels
-from triton_ops.plans.records import Const, Hardware, Launch, Pointer, leaves, map_leaves
+from triton_ops.plans.records import Binary, Const, Hardware, Launch, Pointer, leaves, map_leaves
 
 _Built = TypeVar("_Built")
 
@@ -67,9 +67,9 @@ def _triton_target(hardware: Hardware) -> GPUTarget:
 
 # Unbounded on purpose: dropping a kernel unloads its module, which a captured CUDA graph may still use.
 @functools.cache
-def _compile(name: str, arguments: tuple[Any, ...], num_warps: int, hardware: Hardware, device: int | None) -> Any:
+def _compile(binary: Binary, hardware: Hardware, device: int | None) -> Any:
     """`device` only keys the cache: a compiled kernel is loaded into one device's context."""
-    kernel = getattr(kernels, name)
+    kernel, arguments = getattr(kernels, binary.kernel), binary.arguments
 
     def type_name(leaf: Any) -> str:
         if isinstance(leaf, Pointer):
@@ -85,7 +85,7 @@ def _compile(name: str, arguments: tuple[Any, ...], num_warps: int, hardware: Ha
     )
     # Masked lanes and the rounding of bfloat16 overflow by design. Without fused multiply-adds, which no kernel
     # needs, a GPU rounds where the interpreter does.
-    options = {"num_warps": num_warps, "sanitize_overflow": False, "enable_fp_fusion": False}
+    options = {"num_warps": binary.num_warps, "sanitize_overflow": False, "enable_fp_fusion": False}
     compiled = with_writable_cache(lambda: triton.compile(source, target=_triton_target(hardware), options=options))
     # At exit this cache outlives Triton's modules, and unloading would print an error for every kernel.
     atexit.register(setattr, compiled, "module", None)
@@ -93,10 +93,4 @@ def _compile(name: str, arguments: tuple[Any, ...], num_warps: int, hardware: Ha
 
 
 def compile_launch(launch: Launch, hardware: Hardware, device: int | None = None) -> CompiledKernel:
-    def forget_value(leaf: Any) -> Any:
-        if isinstance(leaf, Pointer):
-            return Pointer(0, leaf.word_bytes, leaf.alignment)
-        return f"i{launch.index_bits}" if isinstance(leaf, int) else leaf or Const(None)
-
-    arguments = map_leaves(forget_value, launch.pointers + launch.scalars)
-    return _compile(launch.kernel, arguments, launch.num_warps, hardware, device)
+    return _compile(launch.binary, hardware, device)

@@ -12,7 +12,7 @@ from triton import knobs
 from triton.runtime import driver
 from triton.runtime.errors import OutOfResources, PTXASError
 
-from triton_ops.plans.records import Const, Hardware, Launch, Pointer, map_leaves
+from triton_ops.plans.records import Hardware, Launch, Pointer
 from triton_ops.runtime.compiler import compile_launch, with_writable_cache
 
 # Triton has no lock around starting its driver, and marks a kernel as loaded before the last step of loading it.
@@ -80,7 +80,7 @@ class Gpu:
             kernel = compile_launch(launch, self.hardware, self.index)
             start = with_writable_cache(lambda: kernel[launch.programs, 1, 1])
         getters = [_address_getter(argument) for argument in launch.pointers]
-        scalars = map_leaves(lambda leaf: leaf.value if isinstance(leaf, Const) else leaf, launch.scalars)
+        scalars = launch.scalar_values
         current_stream, index = driver.active.get_current_stream, self.index
 
         launcher, programs, function, metadata = kernel.run, launch.programs, kernel.function, kernel.packed_metadata
