@@ -33,6 +33,10 @@ def small_integers(*shape, dtype=torch.float32, requires_grad=False):
     return torch.randint(-3, 4, shape, device=DEVICE).to(dtype).requires_grad_(requires_grad)
 
 
+def as_list(value):
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
 def assert_equal(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
 

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from triton_ops.shapes import inverse_order
+
 _WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
 _HALF_TYPES = (torch.float16, torch.bfloat16)
 
@@ -62,7 +64,7 @@ def roll(x: Tensor, shifts: Sequence[int]) -> Tensor:
 
 def flat_roll(x: Tensor, shift: int, order: Sequence[int]) -> Tensor:
     rolled = _words(x).permute(list(order)).roll(shift).view(x.dtype)
-    return _row_major(rolled.permute([order.index(axis) for axis in range(x.dim())]))
+    return _row_major(rolled.permute(inverse_order(order)))
 
 
 def join(pieces: Sequence[Tensor | None], axis: int, lengths: Sequence[int] | None) -> Tensor:
@@ -116,7 +118,7 @@ def with_kept_axes(per_slice: Tensor, rank: int, axes: Sequence[int]) -> Tensor:
     return per_slice
 
 
-def _ties(x: Tensor, out: Tensor, axes: Sequence[int], nan_equal: bool, absolute: bool) -> Tensor:
+def tie_mask(x: Tensor, out: Tensor, axes: Sequence[int], nan_equal: bool, absolute: bool) -> Tensor:
     out = with_kept_axes(out, x.dim(), axes)
     mask = (x.abs() if absolute else x) == out
     return mask | (x.isnan() & out.isnan()) if nan_equal else mask
@@ -124,7 +126,7 @@ def _ties(x: Tensor, out: Tensor, axes: Sequence[int], nan_equal: bool, absolute
 
 def counted_extremum(x: Tensor, kind: str, axes: Sequence[int], keepdim: bool) -> tuple[Tensor, Tensor]:
     out = reduce(x, kind, axes, keepdim, x.dtype)
-    return out, reduce(_ties(x, out, axes, False, kind == "absmax"), "sum", axes, keepdim, torch.int64)
+    return out, reduce(tie_mask(x, out, axes, False, kind == "absmax"), "sum", axes, keepdim, torch.int64)
 
 
 def tie_gradient(
@@ -136,7 +138,7 @@ def tie_gradient(
     nan_equal: bool,
     absolute: bool,
 ) -> Tensor:
-    mask = _ties(x, out, axes, nan_equal, absolute)
+    mask = tie_mask(x, out, axes, nan_equal, absolute)
     if counts is None:
         counts = reduce(mask, "sum", axes, True, torch.int64)
     counts, gradient = (with_kept_axes(tensor, x.dim(), axes) for tensor in (counts, out_grad))

@@ -85,5 +85,14 @@ def is_row_major(shape: Sequence[int], strides: Sequence[int]) -> bool:
     return not runs or (len(runs) == 1 and is_known(runs[0][1] == 1))
 
 
+def is_dense_in(shape: Sequence[int], strides: Sequence[int], order: Sequence[int]) -> bool:
+    """Whether these axes, outermost first, are row-major."""
+    return is_row_major(tuple([shape[axis] for axis in order]), tuple([strides[axis] for axis in order]))
+
+
+def inverse_order(order: Sequence[int]) -> list[int]:
+    return [order.index(axis) for axis in range(len(order))]
+
+
 def reduced_shape(shape: Sequence[int], axes: Sequence[int], keepdim: bool) -> list[int]:
     return [1 if axis in axes else size for axis, size in enumerate(shape) if keepdim or axis not in axes]

@@ -7,6 +7,7 @@ import torch
 
 from tests.calls.generator import reduced_axes
 from tests.calls.values import as_words
+from tests.support import as_list
 
 # Each addition errs by at most half an epsilon of the sum of magnitudes. No term passes through more than this many.
 _LONGEST_CHAIN = 2048
@@ -122,10 +123,6 @@ def _tie_gradient(x, out, out_grad, axes, nan_equal=False):
     if x.is_floating_point():
         return out_grad * mask / count
     return (out_grad * mask).div(count.clamp(min=1), rounding_mode="trunc")
-
-
-def as_list(value):
-    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 class Moved:

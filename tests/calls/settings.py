@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import torch
 
-from tests.calls.expected import as_list
 from tests.calls.generator import COMPLEX, FLOATS, Call
 from tests.calls.views import View, one_in, random_view
+from tests.support import as_list
 from triton_ops.explain import record_plans
 from triton_ops.plans.records import Config, Hardware
 from triton_ops.runtime import tables, tuning

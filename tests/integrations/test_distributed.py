@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 import triton_ops as ops
 from tests.integrations.ranks import run_on_two_ranks
-from tests.support import assert_equal, kernels_run, small_integers
+from tests.support import as_list, assert_equal, kernels_run, small_integers
 
 if not dist.is_available() or not dist.is_gloo_available():
     pytest.skip("needs torch.distributed with gloo", allow_module_level=True)
@@ -28,10 +28,6 @@ def mesh(*shape):
 def spread(x, *placements):
     ranks = mesh(2) if len(placements) == 1 else mesh(1, 2)
     return distribute_tensor(x.detach(), ranks, placements, src_data_rank=None).requires_grad_(x.requires_grad)
-
-
-def as_list(result):
-    return result if isinstance(result, list) else [result]
 
 
 def compare(function, x, *placements, silent=False):

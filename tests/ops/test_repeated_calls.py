@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from tests.pytorch.cases import CASES, VIEWS, as_list, ops
-from tests.support import DEVICE, assert_equal, kernels_run, randn, small_integers
+from tests.pytorch.cases import CASES, VIEWS, ops
+from tests.support import DEVICE, as_list, assert_equal, kernels_run, randn, small_integers
 from triton_ops.runtime import launcher, replay
 
 

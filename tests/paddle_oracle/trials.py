@@ -4,10 +4,10 @@ import random
 
 import torch
 
-from tests.calls.expected import as_list
 from tests.calls.generator import random_call, reduced_axes
 from tests.calls.values import Values
 from tests.calls.views import View, random_view
+from tests.support import as_list
 
 DTYPES = (torch.float32, torch.float64, torch.int32, torch.int64)
 _NUMBERS = (-1, -2, 0, 1, 2, 3, 5, -9, 9)

@@ -6,10 +6,10 @@ from unittest import mock
 
 import torch
 
-from tests.calls.expected import MOVES, as_list, oracle
+from tests.calls.expected import MOVES, oracle
 from tests.calls.settings import backward, differentiable_inputs, gradient_views
 from tests.calls.values import Values
-from tests.support import DEVICE, kernels_run
+from tests.support import DEVICE, as_list, kernels_run
 from triton_ops.runtime import launcher
 
 _RESHAPES = ("reshape", "reshape_grad", "flatten", "contiguous")

@@ -2,6 +2,8 @@
 
 import torch
 
+from tests.support import as_list
+
 ops = torch.ops.phi_triton
 
 
@@ -57,10 +59,6 @@ CASES = {
     ),
 }
 VIEWS = ("reshape-view", "strided_slice-view")
-
-
-def as_list(result):
-    return list(result) if isinstance(result, list | tuple) else [result]
 
 
 def loss_of(function):

@@ -7,8 +7,8 @@ from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-from tests.pytorch.cases import CASES, VIEWS, as_list, loss_of, ops
-from tests.support import DEVICE, kernels_run, randn, small_integers
+from tests.pytorch.cases import CASES, VIEWS, loss_of, ops
+from tests.support import DEVICE, as_list, kernels_run, randn, small_integers
 
 each_case = pytest.mark.parametrize("name", CASES)
 

@@ -4,8 +4,8 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
 
 import triton_ops
-from tests.pytorch.cases import CASES, as_list, every_op, ops
-from tests.support import DEVICE, assert_equal, kernels_run, randn, small_integers
+from tests.pytorch.cases import CASES, every_op, ops
+from tests.support import DEVICE, as_list, assert_equal, kernels_run, randn, small_integers
 
 
 @pytest.fixture(autouse=True)

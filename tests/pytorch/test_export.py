@@ -3,8 +3,8 @@ import torch
 from torch.export import Dim
 from torch.testing import assert_close
 
-from tests.pytorch.cases import CASES, as_list, every_op
-from tests.support import DEVICE, kernels_run, randn, run_python
+from tests.pytorch.cases import CASES, every_op
+from tests.support import DEVICE, as_list, kernels_run, randn, run_python
 
 LOAD_AND_RUN = """
 import sys, torch, triton_ops

@@ -20,7 +20,7 @@ from triton_ops.ops.broadcast import GATHERERS
 from triton_ops.primitives.copies import Copy, FlatRoll, Roll, ScatterSlice, TakeSlice
 from triton_ops.primitives.lists import Cut, Join, Lengths
 from triton_ops.primitives.reductions import CountedExtremum, Expand, Reduce, TieGradient
-from triton_ops.reference import with_kept_axes
+from triton_ops.reference import tie_mask
 from triton_ops.registration import NAMESPACE, Primitive
 from triton_ops.shapes import is_known, reduced_shape
 
@@ -247,9 +247,7 @@ def _tie_gradient(
 
     extremum, ties = per_slice(out), None if counts is None else per_slice(counts)
     if across and ties is None:
-        broadcast = with_kept_axes(extremum, x.dim(), axes)
-        mask = (local.abs() if absolute else local) == broadcast
-        mask = mask | (local.isnan() & broadcast.isnan()) if nan_equal else mask
+        mask = tie_mask(local, extremum, axes, nan_equal, absolute)
         ties = _add_up(Reduce.op(mask, "sum", axes, True, torch.int64), x.device_mesh, across)
     gradient = TieGradient.op(local, extremum, per_slice(out_grad), ties, axes, nan_equal, absolute)
     return _Result(gradient, placements, x.shape)

@@ -14,7 +14,7 @@ from triton_ops.primitives.copies import Copy, FlatRoll, Roll, ScatterSlice, Tak
 from triton_ops.primitives.lists import Cut, Join
 from triton_ops.primitives.reductions import Expand
 from triton_ops.registration import NAMESPACE, Primitive
-from triton_ops.shapes import is_certain, is_known
+from triton_ops.shapes import inverse_order, is_certain, is_known
 
 _KEY = "fuse_copies"
 
@@ -50,7 +50,7 @@ def _roll(x: Tensor, shifts: Sequence[int]) -> Tensor:
 
 
 def _flat_roll(x: Tensor, shift: int, order: Sequence[int]) -> Tensor:
-    return _fresh(x.permute(list(order)).roll(shift).permute([order.index(axis) for axis in range(x.dim())]))
+    return _fresh(x.permute(list(order)).roll(shift).permute(inverse_order(order)))
 
 
 _DECOMPOSITIONS: dict[type[Primitive], Callable[..., Any]] = {

@@ -20,7 +20,7 @@ from triton_ops.ops.reductions import FLOAT_DTYPES, ORDERED_DTYPES
 from triton_ops.primitives.copies import Copy, FlatRoll, Roll, TakeSlice
 from triton_ops.primitives.lists import Join
 from triton_ops.primitives.reductions import Reduce
-from triton_ops.shapes import can_view, is_known, is_row_major, reduced_shape
+from triton_ops.shapes import can_view, is_dense_in, is_known, reduced_shape
 
 _HALF_DTYPES = (torch.float16, torch.bfloat16)
 _INEXACT_DTYPES = (*FLOAT_DTYPES, torch.complex64, torch.complex128)
@@ -113,8 +113,8 @@ def _contiguous(input: Tensor, *, memory_format: Any = torch.contiguous_format) 
     if memory_format != torch.contiguous_format:
         _need((memory_format, rank) in ((torch.channels_last, 4), (torch.channels_last_3d, 5)))
         order = channels_last.memory_order(rank)
-    shape, strides = (tuple([entries[axis] for axis in order]) for entries in (input.shape, input.stride()))
-    _need(not is_row_major(shape, strides), _VIEW)
+    _need(not is_dense_in(input.shape, input.stride(), order), _VIEW)
+    shape = [input.shape[axis] for axis in order]
     return Match(lambda: from_order(Copy.op(in_order(input, order), shape), order), [input], input.numel())
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from triton_ops.integrations.matching import EXTREMA, LIST_CALLS, Match
 from triton_ops.layout import SECTOR_BYTES, by_stride, make_track
 from triton_ops.runtime import launcher
-from triton_ops.shapes import is_row_major
+from triton_ops.shapes import is_dense_in
 
 # Read plus written. Below this, a call's cost is mostly its launch, and ours starts from Python.
 LARGE_BYTES = 32_000_000
@@ -64,8 +64,8 @@ def _judge_join(call: Match) -> Verdict:
     (axis,) = call.axes
     inner = order[order.index(axis) :] if axis in order else ()
     for piece in call.inputs:
-        shape, strides = piece.shape, piece.stride()
-        if not is_row_major(tuple([shape[a] for a in order]), tuple([strides[a] for a in order])):
+        shape = piece.shape
+        if not is_dense_in(shape, piece.stride(), order):
             return _STRIDED
         run = math.prod(shape[a] for a in inner)
         if 0 < run * piece.itemsize < NARROW_BYTES and run < piece.numel():
@@ -82,10 +82,7 @@ def _judge_reduction(name: str, call: Match) -> Verdict:
             return Verdict(False, "PyTorch's gradient is a view")
     shape, strides = x.shape, x.stride()
     fastest_first = by_stride(make_track(shape, strides))
-    if not fastest_first or not is_row_major(
-        tuple([shape[axis] for axis in reversed(fastest_first)]),
-        tuple([strides[axis] for axis in reversed(fastest_first)]),
-    ):
+    if not fastest_first or not is_dense_in(shape, strides, fastest_first[::-1]):
         return _STRIDED
     # The innermost run of memory that is all reduced, or all kept.
     run = 1

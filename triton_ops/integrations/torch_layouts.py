@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from triton_ops.ops import channels_last
-from triton_ops.shapes import is_known
+from triton_ops.shapes import inverse_order, is_known
 
 _VIEW_TRACKING = torch._C.DispatchKeySet(torch._C.DispatchKey.ADInplaceOrView)
 
@@ -56,7 +56,7 @@ def in_order(x: Tensor, order: Sequence[int]) -> Tensor:
 
 def from_order(fresh: Tensor, order: Sequence[int]) -> Tensor:
     """Undo `in_order` on a tensor that nothing else refers to. As in PyTorch, the result is not a view."""
-    inverse = [order.index(axis) for axis in range(len(order))]
+    inverse = inverse_order(order)
     if type(fresh) is not Tensor:  # a tracer must see every alias
         return in_order(fresh, inverse)
     with torch._C._ExcludeDispatchKeyGuard(_VIEW_TRACKING):

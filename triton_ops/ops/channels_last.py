@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from triton_ops.shapes import is_row_major
+from triton_ops.shapes import is_dense_in, is_row_major
 
 
 def memory_order(rank: int) -> list[int]:
@@ -16,8 +16,7 @@ def restore(permuted: Tensor) -> Tensor:
 
 
 def has_format(x: Tensor) -> bool:
-    order, strides = memory_order(x.dim()), x.stride()
-    return is_row_major(tuple([x.shape[axis] for axis in order]), tuple([strides[axis] for axis in order]))
+    return is_dense_in(x.shape, x.stride(), memory_order(x.dim()))
 
 
 def is_kept(inputs: Sequence[Tensor]) -> bool:

@@ -11,7 +11,7 @@ from triton_ops.ops.arguments import check_tensor, describe, distinct_axes, fail
 from triton_ops.primitives.copies import FlatRoll, Roll, ScatterSlice, TakeSlice
 from triton_ops.registration import composite, view_with_gradient
 from triton_ops.runtime.launcher import note_view
-from triton_ops.shapes import is_known
+from triton_ops.shapes import inverse_order, is_known
 
 
 def _keeping_format(x: Tensor, run: Callable[[Tensor, Sequence[int]], Tensor]) -> Tensor:
@@ -44,9 +44,7 @@ def roll(x: Tensor, shifts: Sequence[int], axis: Sequence[int] | None = None) ->
             f"shifts {list(shifts)} and axis {axis} for {describe('x', x)} must pair up, or be one shift and no axis",
         )
     if not axis:
-        return _keeping_format(
-            x, lambda permuted, order: FlatRoll.op(permuted, shifts[0], [order.index(a) for a in range(len(order))])
-        )
+        return _keeping_format(x, lambda permuted, order: FlatRoll.op(permuted, shifts[0], inverse_order(order)))
     totals = [0] * max(x.dim(), 1)
     for shift, along in zip(shifts, axis, strict=True):
         totals[wrap_axis("roll", "axis", along, x.shape)] += shift

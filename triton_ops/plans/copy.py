@@ -24,6 +24,7 @@ from triton_ops.plans.records import (
 from triton_ops.plans.tiling import (
     LONGEST_RECORD,
     MOST_ACCESSES,
+    MOST_WORDS,
     SINGLE,
     UNALIGNED_RUN_BYTES,
     Edge,
@@ -42,7 +43,6 @@ from triton_ops.plans.tiling import (
 LIST_LENGTHS = (1, 2, 4, 16, 64)
 
 _GOOD_RUN_BYTES = 256
-_MOST_WORDS = 64
 
 
 class Folding(NamedTuple):
@@ -160,7 +160,7 @@ class _Copy:
         for operand, length in ((self.target, self.column_count), (self.source, self.row_count)):
             if config.packed and operand.record == length and operand.transposed == (operand is self.source):
                 record = Edge.of(length)
-                words = tile_words(config, hardware, word_bytes, _MOST_WORDS)
+                words = tile_words(config, hardware, word_bytes, MOST_WORDS)
                 # Each thread regroups whole vectors of records.
                 other = Edge.of(max(words // record.block, thread_count(config, hardware) * full))
                 return (record, other) if operand.transposed else (other, record)
@@ -170,7 +170,7 @@ class _Copy:
         # The compiler works out all of a thread's addresses at once, and each axis and index bit takes registers.
         costly = self.bits == 64 or len(self.transfer.moves[0].source.track) > 4
         accesses = MOST_ACCESSES // (4 if costly else 2 if kind == "rows" else 1)
-        words = tile_words(config, hardware, word_bytes, min(accesses * narrowest, _MOST_WORDS))
+        words = tile_words(config, hardware, word_bytes, min(accesses * narrowest, MOST_WORDS))
         if kind == "flat":
             # Each piece takes a program, so a long list of tiny ones is mostly idle lanes.
             tiny = len(self.extents) > 4 and self.column_count <= threads

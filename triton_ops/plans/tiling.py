@@ -24,6 +24,8 @@ LONGEST_RECORD = 7
 UNALIGNED_RUN_BYTES = 16 * SECTOR_BYTES
 # Beyond this many loads or stores per thread, their addresses and values spill.
 MOST_ACCESSES = 32
+# Of a copy's tile, in one thread's registers.
+MOST_WORDS = 64
 
 _UNUSED = Const(0)
 

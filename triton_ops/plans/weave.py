@@ -18,6 +18,7 @@ from triton_ops.plans.records import (
 from triton_ops.plans.tiling import (
     LONGEST_RECORD,
     MOST_ACCESSES,
+    MOST_WORDS,
     SINGLE,
     Edge,
     Grid,
@@ -30,7 +31,6 @@ from triton_ops.plans.tiling import (
 )
 
 MOST_PLANES = 64
-_MOST_WORDS = 64
 
 
 class _Weave(NamedTuple):
@@ -70,7 +70,7 @@ def _launch(weave: _Weave, config: Config, hardware: Hardware) -> Launch:
     # Long lists are padded, so that few binaries serve them all.
     columns = Edge.of(len(boxes) if len(boxes) <= LONGEST_RECORD else next_power_of_two(len(boxes)))
     packs = config.packed and whole.record == columns.step
-    most = _MOST_WORDS if packs else min(MOST_ACCESSES * min(whole.vector, planes.vector), _MOST_WORDS)
+    most = MOST_WORDS if packs else min(MOST_ACCESSES * min(whole.vector, planes.vector), MOST_WORDS)
     # A thread holds a vector of every plane, so vectors narrow as planes multiply.
     widest = VECTOR_BYTES // word_bytes if packs else min(max(most // columns.block, 1), planes.vector)
     words = tile_words(config, hardware, word_bytes, most)
