@@ -193,11 +193,20 @@ def test_roll_and_flip_take_one_pass_over_many_axes():
         assert_equal(ops.flip(x, []), x)
 
 
-@pytest.mark.parametrize("rank, launches", [(4, 1), (8, 2)])
-def test_a_flat_roll_of_axes_that_do_not_merge(rank, launches):
+@pytest.mark.parametrize("shift", [1, 81, 3**8 // 2, -7])
+@pytest.mark.parametrize("rank", [2, 4, 8])
+def test_a_flat_roll_of_axes_that_do_not_merge(rank, shift):
     x = randn(*[3] * rank).permute(*reversed(range(rank)))
-    with kernels_run(launches):
-        assert_equal(ops.roll(x, 3**rank // 2), x.roll(3**rank // 2))
+    with kernels_run(1) as launches:
+        assert_equal(ops.roll(x, shift), x.roll(shift))
+    assert launches[0].bytes_read == launches[0].bytes_written == x.nbytes
+
+
+def test_a_flat_roll_of_many_axes_is_one_pass_under_vmap():
+    x = randn(*[2] * 12).permute(*reversed(range(12)))
+    with kernels_run() as launches:
+        assert_equal(torch.vmap(lambda one: ops.roll(one, 683))(x), x.flatten(1).roll(683, 1).view(x.shape))
+    assert sum(launch.bytes_read for launch in launches) == x.nbytes
 
 
 @pytest.mark.parametrize("axes", [[1], [2], [1, 2], [0, 2]])

@@ -1,9 +1,10 @@
 """The planners of the primitives that move data. Each takes the layouts of its inputs, then of its outputs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from triton_ops.layout import Axis, Layout, Track, make_track, merge_axes, row_major_strides
 from triton_ops.plans.copy import plan_strided_copy
+from triton_ops.plans.flat_roll import flat_roll_moves
 from triton_ops.plans.moves import Box, Move, make_transfer
 from triton_ops.plans.records import Plan
 from triton_ops.plans.weave import weave_if_narrow
@@ -50,37 +51,12 @@ def plan_roll(layouts: Sequence[Layout], shifts: tuple[int, ...]) -> Plan:
     return _plan_row_major(layouts, tuple(axis._replace(shift=-shift % axis.size) for axis, shift in axes))
 
 
-def _rolled_ranges(sizes: Sequence[int], shift: int, carry: int = 0) -> Iterator[list[tuple[int, int, int]]]:
-    """Add `shift` to a mixed-radix index. Each pattern of carries is a box: (from, to, length) on every axis."""
-    if not sizes:
-        yield []
-        return
-    higher, digit = divmod(shift, sizes[-1])
-    moved = digit + carry
-    stay = sizes[-1] - moved
-    for carry_out, span in enumerate(((0, moved, stay), (stay, 0, moved))):
-        if span[2]:
-            yield from ([*outer, span] for outer in _rolled_ranges(sizes[:-1], higher, carry_out))
-
-
 def plan_flat_roll(layouts: Sequence[Layout], shift: int, order: tuple[int, ...]) -> Plan:
     """Roll the flattened tensor, whose axes are those of x in `order`."""
     source, target = merge_axes([tuple(_track(layout)[axis] for axis in order) for layout in layouts])
     if len(source) == 1:
         return _plan_row_major(layouts, (source[0]._replace(shift=-shift % source[0].size),))
-    memory_order = sorted(range(len(target)), key=lambda position: -target[position].stride)
-    moves = []
-    for ranges in _rolled_ranges([axis.size for axis in source], shift):
-        source_box, target_box = (
-            Box(
-                side,
-                sum(span[side] * axis.stride for span, axis in zip(ranges, track, strict=True)),
-                tuple(Axis(ranges[position][2], track[position].stride) for position in memory_order),
-            )
-            for side, track in enumerate((source, target))
-        )
-        moves.append(Move(source_box, target_box))
-    return _plan(moves, layouts)
+    return _plan(flat_roll_moves(source, target, shift), layouts)
 
 
 def plan_scatter(layouts: Sequence[Layout], starts: tuple[int, ...], steps: tuple[int, ...]) -> Plan:

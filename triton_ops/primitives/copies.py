@@ -143,9 +143,6 @@ class FlatRoll(Primitive):
 
     @staticmethod
     def launch(out: Tensor, x: Tensor, shift: int, order: Sequence[int]) -> None:
-        # The plan has up to 2**axes pieces. Past one launch of them, a dense copy first is cheaper.
-        if len(run_sizes(x.shape, x.stride())) > 6:
-            x = Copy.op(x, x.shape)
         if out.numel():
             launch(movement.plan_flat_roll, (x, out), shift, tuple(order))
 
