@@ -38,6 +38,7 @@ def reduce(
     source_walk: tl.tuple,
     result_walk: tl.tuple,
     divisor: tl.tensor,
+    padding: tl.tensor,
     load: tl.tuple,
     store: tl.tuple,
     op: tl.tuple,
@@ -51,14 +52,14 @@ def reduce(
     """
     rows, columns, split = locate(first_program + tl.program_id(0), grid)
     ADDING: tl.constexpr = op.kind == "sum" or op.kind == "mean"
-    identity = _terms(tl.full((1, 1), op.padding, source.dtype.element_ty), op)
+    identity = _terms(tl.full((1, 1), op.identity, source.dtype.element_ty), op)
     total = tl.broadcast_to(identity, (tile.rows, tile.columns))
     ties = tl.full((tile.rows, tile.columns), 0, tl.int32 if source_ties is None else tl.int64)
     padded = columns[0] - columns[1]
     first = columns[0]
     while first < columns[1]:
         span = (first, tl.minimum(first + tile.step, columns[1]))
-        value = _terms(load_tile(source, source_walk, load, rows, span, op.padding), op)
+        value = _terms(load_tile(source, source_walk, load, rows, span, padding), op)
         if result_ties is not None:
             weight = 1 if source_ties is None else load_tile(source_ties, source_walk, load, rows, span, 0)
             ties = tl.where(value > total, 0, ties) + tl.where(value >= total, weight, 0)

@@ -30,27 +30,27 @@ def _vector_starts(
 
 @triton.jit
 def _load(
-    base: tl.tensor, walk: tl.tuple, access: tl.tuple, slow: tl.tuple, fast: tl.tuple, PADDING: tl.constexpr
+    base: tl.tensor, walk: tl.tuple, access: tl.tuple, slow: tl.tuple, fast: tl.tuple, padding: tl.tensor
 ) -> tl.tensor:
     VECTOR: tl.constexpr = access.vector
     lanes = tl.arange(0, VECTOR)[None, None, :]
     if access.packed == 0:
         starts, mask = _vector_starts(walk, access, slow, fast, 1, VECTOR)
-        tile = tl.load(base + starts + lanes, mask, PADDING)
+        tile = tl.load(base + starts + lanes, mask, padding)
         if access.reverse:
             tile = reverse_vectors(tile)
     elif access.packed == access.fast and not (access.reverse or access.descending):
         starts, mask = _vector_starts(walk, access, slow, fast, VECTOR // access.fast, access.fast)
-        tile = tl.load(base + starts + lanes, mask, PADDING)
+        tile = tl.load(base + starts + lanes, mask, padding)
     else:
         # VECTOR records of `packed` words fill `packed` vectors. One thread reads them and pads each record.
         GROUPS: tl.constexpr = access.slow // VECTOR
         starts, mask = _vector_starts(walk, access, slow, fast, VECTOR, access.fast)
         words = ()
         for vector in tl.static_range(access.packed):
-            loaded = tl.load(base + starts + (vector * VECTOR + lanes), mask, PADDING)
+            loaded = tl.load(base + starts + (vector * VECTOR + lanes), mask, padding)
             words = words + unzip(tl.reshape(loaded, (GROUPS, VECTOR)))
-        filler = tl.full((GROUPS, 1), 0 if PADDING is None else PADDING, base.dtype.element_ty)
+        filler = tl.full((GROUPS, 1), 0 if padding is None else padding, base.dtype.element_ty)
         padded = ()
         for position in tl.static_range(VECTOR):
             for word in tl.static_range(access.packed):
@@ -94,13 +94,17 @@ def _store(base: tl.tensor, walk: tl.tuple, access: tl.tuple, slow: tl.tuple, fa
 
 @triton.jit
 def load_tile(
-    base: tl.tensor, walk: tl.tuple, access: tl.tuple, rows: tl.tuple, columns: tl.tuple, PADDING: tl.constexpr
+    base: tl.tensor, walk: tl.tuple, access: tl.tuple, rows: tl.tuple, columns: tl.tuple, padding: tl.tensor
 ) -> tl.tensor:
-    """Lanes outside the ranges hold PADDING, or anything if that is None."""
+    """Lanes outside the ranges hold `padding`, or anything if that is None.
+
+    A padding other than 0 must not be a constant if words are narrower than a register: for NVIDIA, Triton
+    sign-extends a negative one over its neighbours.
+    """
     if access.transposed:
-        tile = tl.trans(_load(base, walk, access, columns, rows, PADDING))
+        tile = tl.trans(_load(base, walk, access, columns, rows, padding))
     else:
-        tile = _load(base, walk, access, rows, columns, PADDING)
+        tile = _load(base, walk, access, rows, columns, padding)
     return tile
 
 

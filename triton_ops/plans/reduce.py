@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from triton_ops.layout import Layout, index_bits, make_track
-from triton_ops.plans.records import Config, Hardware, Launch, Plan, Pointer, Schedule, constant
+from triton_ops.plans.records import Config, Const, Hardware, Launch, Plan, Pointer, Schedule, constant
 from triton_ops.plans.slices import Slices, Tile, slice_strides
 from triton_ops.plans.tiling import SINGLE, Edge, Grid, Operand, count, distinct_count
 
@@ -23,7 +23,7 @@ class Operation(NamedTuple):
     source: str
     term: str  # each element is converted to this first
     result: str
-    padding: int  # the word that leaves a result unchanged
+    identity: int  # the word that leaves a result unchanged
 
 
 class _Side(NamedTuple):
@@ -67,7 +67,9 @@ def _launch(
     # Counts share the values' walk, and need not share their alignment.
     store = result.operand.access(rows, SINGLE, widest=1 if result.ties is not None else load.vector)
     bits = index_bits(max(source.operand.largest_index, result.operand.largest_index, divisor))
-    padding = _identity_word(kind, source.dtype, source.operand.word_bytes)
+    identity = _identity_word(kind, source.dtype, source.operand.word_bytes)
+    # See `kernels.tiles.load_tile`.
+    padding = identity if identity and source.operand.word_bytes < 4 else Const(identity)
     source_walk = source.operand.walks[0]
 
     def ties(side: _Side) -> Pointer | None:
@@ -88,7 +90,8 @@ def _launch(
             source.operand.arguments(load, bits)[0],
             result.operand.arguments(store, bits)[0],
             divisor,
-            *map(constant, (load, store, Operation(kind, source.dtype, term, result.dtype, padding))),
+            padding,
+            *map(constant, (load, store, Operation(kind, source.dtype, term, result.dtype, identity))),
             constant(Tile(rows.block, columns.block, columns.step)),
         ),
         (rows.block, columns.block),
