@@ -221,6 +221,18 @@ def test_flipping_pixels_or_their_channels_in_whole_vectors(axes, dtype, channel
         assert {pointer.alignment for pointer in flatten(launches[0].pointers)} == {16}
 
 
+@pytest.mark.parametrize("length", [97, 256, 301, 673])  # under one tile, exactly one, and past each tile's width
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16])
+def test_unaligned_rows(dtype, length):
+    x = torch.randint(0, 250, (3, 9, length + 6), device=DEVICE).to(dtype)[:, 1:8, 5 : length + 5]
+    with kernels_run(4) as launches:
+        assert_equal(ops.contiguous(x), x.contiguous())
+        assert_equal(ops.flip(x, 2), x.flip(2))
+        assert_equal(ops.roll(x, [2, 5], [1, 2]), x.roll([2, 5], [1, 2]))
+        assert_equal(ops.concat([x, x[:, :2]], 1), torch.cat([x, x[:, :2]], 1))
+    assert all(launch.tile[0] > 1 for launch in launches), "a tile of rows was expected"
+
+
 def test_strided_slice_is_python_slicing():
     x = randn(2, 7)
     indices = (-(2**62), -9, -2, 0, 3, 2**63 - 1)

@@ -29,12 +29,42 @@ def _vector_starts(
 
 
 @triton.jit
+def _word_pointers(
+    base: tl.tensor, walk: tl.tuple, access: tl.tuple, slow: tl.tuple, fast: tl.tuple, EXACT: tl.constexpr
+) -> tl.tuple:
+    """Pointers and a mask for single words along one axis. Unless EXACT, the last row may stand for those past it.
+
+    Their shape is [repeats, slow, lanes, 1]. The compiler then gives each warp rows of its own, and a thread's
+    words in a row share one address.
+    """
+    LANES: tl.constexpr = min(access.fast, 32)
+    slow_index = slow[0] + tl.arange(0, access.slow)[None, :, None, None]
+    ahead = tl.arange(0, access.fast // LANES)[:, None, None, None] * LANES + tl.arange(0, LANES)[None, None, :, None]
+    mask = ahead < fast[1] - fast[0]
+    if EXACT or access.fast < 4 * LANES:
+        mask = mask & (slow_index < slow[1])
+    else:
+        # A thread has few predicate registers, and this way its rows share them.
+        slow_index = tl.minimum(slow_index, slow[1] - 1)
+    row = walk[0] + offsets(slow_index, walk[1], access.wrap)
+    if access.wrap:
+        pointers = base + (row + offsets(fast[0] + ahead, walk[2], True))
+    else:
+        # Added to the pointer, `ahead` becomes a constant in each instruction. Added to a 32-bit offset, it might wrap.
+        pointers = (base + (row + offsets(fast[0], walk[2], False))) + offsets(ahead, walk[2], False)
+    return pointers, mask
+
+
+@triton.jit
 def _load(
     base: tl.tensor, walk: tl.tuple, access: tl.tuple, slow: tl.tuple, fast: tl.tuple, padding: tl.tensor
 ) -> tl.tensor:
     VECTOR: tl.constexpr = access.vector
     lanes = tl.arange(0, VECTOR)[None, None, :]
-    if access.packed == 0:
+    if VECTOR == 1 and len(walk[2]) == 1:
+        pointers, mask = _word_pointers(base, walk, access, slow, fast, padding is not None)
+        tile = tl.permute(tl.load(pointers, mask, padding), (1, 0, 2, 3))
+    elif access.packed == 0:
         starts, mask = _vector_starts(walk, access, slow, fast, 1, VECTOR)
         tile = tl.load(base + starts + lanes, mask, padding)
         if access.reverse:
@@ -67,7 +97,9 @@ def _load(
 
 
 @triton.jit
-def _store(base: tl.tensor, walk: tl.tuple, access: tl.tuple, slow: tl.tuple, fast: tl.tuple, tile: tl.tensor) -> None:
+def _store_vectors(
+    base: tl.tensor, walk: tl.tuple, access: tl.tuple, slow: tl.tuple, fast: tl.tuple, tile: tl.tensor
+) -> None:
     VECTOR: tl.constexpr = access.vector
     lanes = tl.arange(0, VECTOR)[None, None, :]
     if access.packed == 0:
@@ -90,6 +122,16 @@ def _store(base: tl.tensor, walk: tl.tuple, access: tl.tuple, slow: tl.tuple, fa
         mask = mask & (vectors < access.packed)
     pointers = base + starts + lanes
     tl.store(pointers, tl.reshape(tile, pointers.shape), mask)
+
+
+@triton.jit
+def _store(base: tl.tensor, walk: tl.tuple, access: tl.tuple, slow: tl.tuple, fast: tl.tuple, tile: tl.tensor) -> None:
+    if access.vector == 1 and len(walk[2]) == 1:
+        pointers, mask = _word_pointers(base, walk, access, slow, fast, True)
+        words = tl.reshape(tile, (access.slow, pointers.shape[0], pointers.shape[2], 1))
+        tl.store(pointers, tl.permute(words, (1, 0, 2, 3)), mask)
+    else:
+        _store_vectors(base, walk, access, slow, fast, tile)
 
 
 @triton.jit

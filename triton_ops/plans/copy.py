@@ -43,6 +43,8 @@ from triton_ops.plans.tiling import (
 LIST_LENGTHS = (1, 2, 4, 16, 64)
 
 _GOOD_RUN_BYTES = 256
+# "rows" pads each row to about this many lanes, and pays if this share of them is in use.
+_ROW_LANES, _LEAST_BUSY_SHARE = 256, 3 / 8
 
 
 class Folding(NamedTuple):
@@ -109,14 +111,16 @@ def _choose_folding(transfer: Transfer) -> Folding:
         return _two_sided("patch", lead, transfer.word_bytes, order[1], [inner - 1, inner])
     if repeated and run_bytes >= SECTOR_BYTES:
         return Folding("repeat", repeated, [position for position in range(len(track)) if position not in repeated])
-    if outer and transfer.word_bytes < 4 and run_bytes >= UNALIGNED_RUN_BYTES * 3 // 4:
-        return Folding("rows", outer, [inner])
-    records = Folding("records", outer, [inner])
+    by_rows = Folding("rows", outer, [inner])
     sides = zip(zip(*transfer.moves, strict=True), (transfer.source_alignment, transfer.target_alignment), strict=True)
-    if run_bytes < SECTOR_BYTES and all(
-        _operand(boxes, records, transfer.word_bytes, alignment, False).record for boxes, alignment in sides
-    ):
-        return records
+    operands = (_operand(boxes, by_rows, transfer.word_bytes, alignment, False) for boxes, alignment in sides)
+    lengths = [move.target.track[inner].size for move in transfer.moves]
+    long_rows = sum(lengths) >= _LEAST_BUSY_SHARE * sum(length + -length % _ROW_LANES for length in lengths)
+    if outer and long_rows and (transfer.word_bytes < 4 or track[inner].shift):
+        if any(operand.vector == 1 for operand in operands):
+            return by_rows
+    elif run_bytes < SECTOR_BYTES and all(operand.record for operand in operands):
+        return by_rows._replace(kind="records")
     return Folding("flat", [], [*outer, inner])
 
 
@@ -150,7 +154,17 @@ class _Copy:
         self.row_count, self.column_count = (max(extent) for extent in zip(*self.extents, strict=True))
         self.bits = index_bits(max(self.source.largest_index, self.target.largest_index))
 
+    def _row_block(self) -> int:
+        """Long enough to waste few sectors. For bytes that is many lanes, so half will do if fewer are then idle."""
+        block = UNALIGNED_RUN_BYTES // self.transfer.word_bytes
+        idle = sum(-columns % block - -columns % (block // 2) for _, columns in self.extents)
+        wasteful = 8 * idle > sum(columns for _, columns in self.extents)
+        return block // 2 if wasteful and self.transfer.word_bytes == 1 else block
+
     def _vector(self, operand: Operand) -> int:
+        # Gathering single bytes into vectors, through shared memory, costs more than the vectors save.
+        if self.folding.kind == "rows" and operand.word_bytes == 1:
+            return 1
         # A transpose moves each word through shared memory on its own, so pairs would save too little.
         return 1 if self.folding.kind == "transpose" and operand.vector == 2 == operand.word_bytes else operand.vector
 
@@ -169,7 +183,7 @@ class _Copy:
         threads, general = thread_count(config, hardware), is_general(config, self.size_bytes)
         # The compiler works out all of a thread's addresses at once, and each axis and index bit takes registers.
         costly = self.bits == 64 or len(self.transfer.moves[0].source.track) > 4
-        accesses = MOST_ACCESSES // (4 if costly else 2 if kind == "rows" else 1)
+        accesses = MOST_ACCESSES // (2 if kind == "rows" else 4) if costly else MOST_ACCESSES
         words = tile_words(config, hardware, word_bytes, min(accesses * narrowest, MOST_WORDS))
         if kind == "flat":
             # Each piece takes a program, so a long list of tiny ones is mostly idle lanes.
@@ -187,7 +201,7 @@ class _Copy:
         columns = next_power_of_two(math.isqrt(words))
         source_aligned, target_aligned = (side.run_alignment == SECTOR_BYTES for side in (self.source, self.target))
         if kind == "rows":
-            columns = min(UNALIGNED_RUN_BYTES // word_bytes, words)
+            columns = min(self._row_block(), words)
         elif kind == "spread":
             columns = words if self.row_count < 4 else min(UNALIGNED_RUN_BYTES // word_bytes, words)
         elif kind == "transpose" and source_aligned != target_aligned:
