@@ -1,13 +1,13 @@
-"""Plans for `kernels.copy.strided_copy`: which axes form a tile's edges, and how long those are."""
+"""Plans for `kernels.copy.strided_copy`: how long a tile's edges are, and the launches that follow."""
 
 import math
-from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate
-from typing import Any, NamedTuple
 
-from triton_ops.layout import SECTOR_BYTES, VECTOR_BYTES, by_stride, index_bits, next_power_of_two
-from triton_ops.plans.moves import Box, Move, Transfer
+from triton_ops.layout import SECTOR_BYTES, VECTOR_BYTES, index_bits, next_power_of_two
+from triton_ops.plans.folding import Folding, choose_folding, fold_boxes
+from triton_ops.plans.moves import Transfer
+from triton_ops.plans.pieces import LIST_LENGTHS, Slots, share_fields
 from triton_ops.plans.records import (
     PARAMETER_LIMIT_BYTES,
     SMALL_CALL_BYTES,
@@ -18,8 +18,6 @@ from triton_ops.plans.records import (
     Plan,
     Schedule,
     constant,
-    flatten,
-    map_leaves,
 )
 from triton_ops.plans.tiling import (
     LONGEST_RECORD,
@@ -39,97 +37,6 @@ from triton_ops.plans.tiling import (
     tile_words,
 )
 
-# Lists are padded to one of these lengths, so that few binaries serve them all.
-LIST_LENGTHS = (1, 2, 4, 16, 64)
-
-_GOOD_RUN_BYTES = 256
-# "rows" pads each row to about this many lanes, and pays if this share of them is in use.
-_ROW_LANES, _LEAST_BUSY_SHARE = 256, 3 / 8
-
-
-class Folding(NamedTuple):
-    """The positions of the axes along each edge, outermost first.
-
-    The kinds: "flat" is one run of vectors; "rows" spares long unaligned rows an index computation per word;
-    "repeat" and "spread" load one row or one column and store it many times; "transpose" reads along the rows;
-    "patch" covers two axes because the run that both sides share is shorter than a sector; "records" reorders
-    short records, such as pixels, or their words.
-    """
-
-    kind: str
-    rows: Sequence[int]
-    columns: Sequence[int]
-
-
-class Slots(NamedTuple):
-    """A piece's integers, or where the kernel finds them."""
-
-    grid: Any
-    source: Any
-    target: Any
-    readable: Any
-
-
-def _two_sided(kind: str, move: Move, word_bytes: int, row: int, columns: list[int]) -> Folding:
-    """Lengthen each edge along its own side's memory, then give the remaining axes to a long one."""
-    track = move.source.track
-    rows = [row]
-    following = ((columns, range(len(track) - 1, -1, -1)), (rows, by_stride(track)))
-    shared = columns[-1:] if kind == "patch" else []
-    for edge, order in following:
-        for position in order:
-            if position in edge or position in shared:
-                continue
-            if position in rows + columns or count([track[p] for p in edge]) * word_bytes >= _GOOD_RUN_BYTES:
-                break
-            edge.insert(0, position)
-    row_count, column_count = (count([track[position] for position in edge]) for edge in (rows, columns))
-    short_rows = row_count < column_count and row_count * word_bytes < UNALIGNED_RUN_BYTES
-    (columns if short_rows else rows)[:0] = [
-        position for position in range(len(track)) if position not in rows + columns
-    ]
-    return Folding(kind, rows, columns)
-
-
-def _choose_folding(transfer: Transfer) -> Folding:
-    sources = [move.source for move in transfer.moves if move.source.operand is not None]
-    lead = max(transfer.moves, key=lambda move: (move.source.operand is not None, move.source.size))
-    track = lead.source.track
-    *outer, inner = range(len(track))
-    repeated = [
-        position
-        for position in range(len(track))
-        if track[position].size > 1 and all(box.track[position].stride == 0 for box in sources)
-    ]
-    if inner in repeated:
-        return Folding("spread", outer, [inner])
-    order = by_stride(track)
-    run_bytes = track[inner].size * transfer.word_bytes
-    if order and order[0] != inner and run_bytes > transfer.word_bytes:
-        return _two_sided("transpose", lead, transfer.word_bytes, order[0], [inner])
-    if run_bytes < SECTOR_BYTES and len(order) > 1 and inner - 1 in order and order[1] < inner - 1:
-        return _two_sided("patch", lead, transfer.word_bytes, order[1], [inner - 1, inner])
-    if repeated and run_bytes >= SECTOR_BYTES:
-        return Folding("repeat", repeated, [position for position in range(len(track)) if position not in repeated])
-    by_rows = Folding("rows", outer, [inner])
-    sides = zip(zip(*transfer.moves, strict=True), (transfer.source_alignment, transfer.target_alignment), strict=True)
-    operands = (_operand(boxes, by_rows, transfer.word_bytes, alignment, False) for boxes, alignment in sides)
-    lengths = [move.target.track[inner].size for move in transfer.moves]
-    long_rows = sum(lengths) >= _LEAST_BUSY_SHARE * sum(length + -length % _ROW_LANES for length in lengths)
-    if outer and long_rows and (transfer.word_bytes < 4 or track[inner].shift):
-        if any(operand.vector == 1 for operand in operands):
-            return by_rows
-    elif run_bytes < SECTOR_BYTES and all(operand.record for operand in operands):
-        return by_rows._replace(kind="records")
-    return Folding("flat", [], [*outer, inner])
-
-
-def _operand(
-    boxes: Sequence[Box], folding: Folding, word_bytes: int, alignment: int, transposed: bool, merge: bool = True
-) -> Operand:
-    rows, columns = ([tuple(box.track[p] for p in edge) for box in boxes] for edge in (folding.rows, folding.columns))
-    return Operand.fold(rows, columns, word_bytes, alignment, transposed, [box.origin for box in boxes], merge)
-
 
 class _Copy:
     """A `compact` copy saves parameters: both sides keep the same axes, and integers that agree are passed once."""
@@ -139,17 +46,17 @@ class _Copy:
         self.size_bytes = 2 * transfer.word_bytes * sum(move.target.size for move in transfer.moves)
         # Flat takes the fewest parameters, and a small call gains more from one launch than from a better walk.
         flat = Folding("flat", [], range(len(transfer.moves[0].source.track)))
-        self.folding = folding = flat if compact and self.size_bytes < SMALL_CALL_BYTES else _choose_folding(transfer)
+        self.folding = folding = flat if compact and self.size_bytes < SMALL_CALL_BYTES else choose_folding(transfer)
         sources, targets = zip(*transfer.moves, strict=True)
         # Zeros are never read, so they borrow a real piece's strides and leave its vectors alone.
         real = next((box for box in sources if box.operand is not None), targets[0])
         sources = tuple(real if box.operand is None else box for box in sources)
         along_rows = folding.kind in ("transpose", "spread")
         self.sources = sources
-        self.source = _operand(
+        self.source = fold_boxes(
             sources, folding, transfer.word_bytes, transfer.source_alignment, along_rows, not compact
         )
-        self.target = _operand(targets, folding, transfer.word_bytes, transfer.target_alignment, False, not compact)
+        self.target = fold_boxes(targets, folding, transfer.word_bytes, transfer.target_alignment, False, not compact)
         self.extents = [(count(walk.slow), count(walk.fast)) for walk in self.target.walks]
         self.row_count, self.column_count = (max(extent) for extent in zip(*self.extents, strict=True))
         self.bits = index_bits(max(self.source.largest_index, self.target.largest_index))
@@ -225,7 +132,7 @@ class _Copy:
         first_programs = list(accumulate((grid.programs for grid in grids), initial=0))
         zeros = any(move.source.operand is None for move in moves)
         readable = [grid.row_count * (move.source.operand is not None) for grid, move in zip(grids, moves, strict=True)]
-        records, shared, slots = _share_fields(
+        records, shared, slots = share_fields(
             self.compact,
             first_programs,
             list(
@@ -252,27 +159,6 @@ class _Copy:
             word_bytes * sum(distinct_count(move.source.track) for move in moves if move.source.operand is not None),
             word_bytes * sum(move.target.size for move in moves),
         )
-
-
-def _share_fields(
-    compact: bool, first_programs: list[int], pieces: list[Slots]
-) -> tuple[tuple[Any, ...], tuple[Any, ...], Slots]:
-    """Split the pieces' integers into per-piece records and one shared tuple, and say where each went."""
-    fields = list(zip(*(flatten(piece) for piece in pieces), strict=True))
-    own = [position for position, field in enumerate(fields) if len(set(field)) > 1]
-    common = [position for position, field in enumerate(fields) if len(set(field)) == 1]
-    # Only when it must, because a chance agreement would be another binary.
-    twin = {position: fields.index(fields[position]) if compact else position for position in own}
-    own = [position for position in own if twin[position] == position]
-    slot_of = {position: slot for slot, position in enumerate(own + common, start=1)}
-    slots = iter(slot_of[twin.get(position, position)] for position in range(len(fields)))
-    length = next(length for length in LIST_LENGTHS if length >= len(pieces))
-    # A padding record starts past the last program, so the search never ends on it.
-    records = tuple(
-        (first_programs[min(piece, len(pieces))], *(fields[position][min(piece, len(pieces) - 1)] for position in own))
-        for piece in range(length)
-    )
-    return records, tuple(fields[position][0] for position in common), map_leaves(lambda _: next(slots), pieces[0])
 
 
 def _schedule(copy: _Copy, config: Config, hardware: Hardware) -> Schedule:

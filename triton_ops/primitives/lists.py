@@ -11,7 +11,7 @@ from torch import Tensor
 
 from triton_ops import reference
 from triton_ops.plans import movement
-from triton_ops.plans.copy import LIST_LENGTHS
+from triton_ops.plans.pieces import LIST_LENGTHS
 from triton_ops.registration import Primitive
 from triton_ops.runtime.launcher import launch
 
