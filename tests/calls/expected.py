@@ -142,7 +142,7 @@ class Moved:
         return [part.view(x.shape) for part, x in zip(flat.split(self.sizes)[1:], self.inputs, strict=True)]
 
     def results(self):
-        words = [as_words(tensor.detach().cpu()).flatten() for tensor in self.inputs]
+        words = [as_words(tensor.detach()).cpu().flatten() for tensor in self.inputs]
         table = torch.cat([words[0].new_zeros(1), *words])
         return [Bits(table[source.flatten()].view(source.shape), self.dtype) for source in self.sources]
 
@@ -155,7 +155,7 @@ class Moved:
                 return self._per_input(terms.new_zeros(sum(self.sizes)).index_add(0, sources, terms.flatten()))[0]
 
             return [_total(widened(out_grads[0]), add, self.dtype)]
-        words = torch.cat([as_words(grad.cpu()).flatten() for _, grad in given])
+        words = torch.cat([as_words(grad).cpu().flatten() for _, grad in given])
         table = words.new_zeros(sum(self.sizes))
         table[sources] = words
         return [Bits(part, self.dtype) for part in self._per_input(table)]
