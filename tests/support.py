@@ -6,12 +6,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 from triton_ops.runtime import launcher
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 ROOT = Path(__file__).resolve().parents[1]
+
+without_gpu = pytest.mark.skipif(DEVICE != "cpu", reason="stands in for a GPU, or needs there to be none")
+interpreted = pytest.mark.skipif(DEVICE != "cpu", reason="needs the interpreter, to trace or to run single programs")
 
 
 @contextlib.contextmanager
@@ -31,6 +35,14 @@ def randn(*shape, dtype=torch.float32, requires_grad=False):
 def small_integers(*shape, dtype=torch.float32, requires_grad=False):
     """Values with many ties, whose sums are exact."""
     return torch.randint(-3, 4, shape, device=DEVICE).to(dtype).requires_grad_(requires_grad)
+
+
+def reversed_in_memory(x):
+    """The same values, with the first axis innermost. Anything but a tensor passes through."""
+    if not isinstance(x, torch.Tensor):
+        return x
+    order = list(reversed(range(x.dim())))
+    return x.detach().permute(order).contiguous().permute(order).requires_grad_(x.requires_grad)
 
 
 def as_list(value):

@@ -14,10 +14,9 @@ from benchmarks.gpu.__main__ import main
 from benchmarks.schedules import code_of, launches_of, plans_of
 from benchmarks.workloads import Workload, disagreement, load
 from tests.stand_in_gpu import PEAK_BYTES, TINY_ROWS, stand_in_gpu
-from tests.support import DEVICE, kernels_run
+from tests.support import kernels_run, without_gpu
 from triton_ops.runtime.hardware import TARGETS
 
-without_gpu = pytest.mark.skipif(DEVICE != "cpu", reason="stands in for a GPU, or needs there to be none")
 COMPILE = torch.compile
 
 

@@ -15,12 +15,11 @@ from benchmarks.static.run import run, run_inductor
 from benchmarks.static.sampling import sample_grid
 from benchmarks.static.tracer import trace_launch
 from benchmarks.workloads import load
-from tests.support import DEVICE, kernels_run
+from tests.support import interpreted, kernels_run
 from triton_ops.cli.calls import OPS
 from triton_ops.explain.machine_code import parse_sass
 from triton_ops.explain.tracing import trace_accesses
 
-interpreted = pytest.mark.skipif(DEVICE != "cpu", reason="traces the interpreter")
 LISTING = """
     /*0000*/       LDG.E.U16 R0, desc[UR4][R2.64] ;
     /*0010*/   @P0 BRA 0x40 ;

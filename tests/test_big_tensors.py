@@ -15,11 +15,9 @@ from tests.calls.generator import OPS, quiet_about_complex, random_call
 from tests.calls.settings import Case
 from tests.calls.views import sparse_zeros
 from tests.properties.checks import check_kernels
-from tests.support import DEVICE, kernels_run
+from tests.support import DEVICE, interpreted, kernels_run
 from triton_ops.plans.records import Config
 from triton_ops.runtime import launcher
-
-interpreted = pytest.mark.skipif(DEVICE != "cpu", reason="only the interpreter can run single programs")
 
 ROWS, COLUMNS = 65_539, 65_541  # odd, and their product is just past 2^32
 MANY = (1 << 30) + (1 << 10)

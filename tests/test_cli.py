@@ -11,14 +11,13 @@ import torch
 import triton_ops
 from benchmarks.schedules import plans_of
 from tests.stand_in_gpu import TINY_ROWS, stand_in_gpu
-from tests.support import DEVICE, kernels_run, run_python
+from tests.support import kernels_run, run_python, without_gpu
 from triton_ops.cli import check, main
 from triton_ops.cli.calls import OPS, parse_call
 from triton_ops.cli.cases import CASES
 from triton_ops.runtime import launcher, tables, tuning
 from triton_ops.runtime.hardware import INTERPRETED
 
-without_gpu = pytest.mark.skipif(DEVICE != "cpu", reason="stands in for a GPU, or needs there to be none")
 TRANSPOSE = "contiguous --shape 64,64 --strides 1,64 --dtype float16"
 
 

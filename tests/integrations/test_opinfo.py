@@ -6,7 +6,10 @@ import pytest
 import torch
 
 from tests.integrations.parity import assert_same_as_pytorch
-from tests.support import DEVICE, kernels_run
+from tests.support import DEVICE, kernels_run, reversed_in_memory
+
+# PyTorch's samples import it.
+pytest.importorskip("expecttest")
 
 NAMES = "reshape flatten contiguous cat stack tile repeat flip roll sum mean amax amin".split()
 
@@ -18,13 +21,6 @@ def op_info(name):
         from torch.testing._internal.common_methods_invocations import op_db
 
     return next(info for info in op_db if info.name == name and not info.variant_test_name)
-
-
-def reversed_in_memory(x):
-    if not isinstance(x, torch.Tensor):
-        return x
-    order = list(reversed(range(x.dim())))
-    return x.detach().permute(order).contiguous().permute(order).requires_grad_(x.requires_grad)
 
 
 def compare(info, samples):

@@ -2,11 +2,14 @@
 
 import pytest
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
 
 import triton_ops
 from tests.pytorch.cases import ops
-from tests.support import DEVICE, kernels_run, randn
+from tests.support import DEVICE, as_list, kernels_run, randn, reversed_in_memory
+
+# PyTorch's samples import it.
+pytest.importorskip("expecttest")
+from torch.testing._internal.common_methods_invocations import op_db  # noqa: E402
 
 
 def _reshape(x, shape):
@@ -65,10 +68,6 @@ def test_pytorch_has_samples_for_every_name():
     assert {info.name for info in INFOS} == set(OURS)
 
 
-def _as_outputs(result):
-    return list(result) if isinstance(result, list | tuple) else [result]
-
-
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.int64], ids=str)
 @pytest.mark.parametrize("info", INFOS, ids=lambda info: info.full_name)
 def test_opinfo_samples(info, dtype):
@@ -79,27 +78,20 @@ def test_opinfo_samples(info, dtype):
     if info.name in VIEW_OPS:
         # The samples are dense, and would all be views.
         samples += [sample.noncontiguous() for sample in samples]
-        samples += [sample.transform(_reversed_strides) for sample in samples]
+        samples += [sample.transform(reversed_in_memory) for sample in samples]
     with kernels_run(0 if info.name == "slice" and not dtype.is_floating_point else None):
         for sample in samples:
             exact = sample.transform(
                 lambda t: t.detach().to(wide).requires_grad_(t.requires_grad) if torch.is_tensor(t) else t
             )
-            actual = _as_outputs(OURS[info.name](sample.input, *sample.args, **sample.kwargs))
-            expected = _as_outputs(info.op(exact.input, *exact.args, **exact.kwargs))
+            actual = as_list(OURS[info.name](sample.input, *sample.args, **sample.kwargs))
+            expected = as_list(info.op(exact.input, *exact.args, **exact.kwargs))
             torch.testing.assert_close(actual, [tensor.to(dtype) for tensor in expected])
             if dtype.is_floating_point and any(tensor.numel() for tensor in actual):
                 gradients = [torch.randn_like(tensor) for tensor in actual]
                 ours = torch.autograd.grad(actual, sample.input, gradients, materialize_grads=True)
                 theirs = torch.autograd.grad(expected, exact.input, [gradient.to(wide) for gradient in gradients])
                 torch.testing.assert_close(ours, tuple(gradient.to(dtype) for gradient in theirs))
-
-
-def _reversed_strides(tensor):
-    if not torch.is_tensor(tensor):
-        return tensor
-    order = list(range(tensor.dim()))[::-1]
-    return tensor.detach().permute(order).contiguous().permute(order).requires_grad_(tensor.requires_grad)
 
 
 def _opcheck_arguments(dtype):

@@ -13,10 +13,14 @@ import torch
 from triton.backends.compiler import GPUTarget
 
 from triton_ops.plans.records import Launch
-from triton_ops.runtime import gpu, launcher
+from triton_ops.runtime import gpu, launcher, tables
 
 DEVICE_NAME = "Stand-in GPU"
 FLUSH_MICROSECONDS = 90
+
+
+def table_path():
+    return tables.user_table_path("sm_90", DEVICE_NAME)
 
 
 def stream_handle(device, stream=0):

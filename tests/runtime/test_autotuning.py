@@ -15,17 +15,13 @@ from tests.runtime.calls import (
     transpose,
     write_table,
 )
-from tests.runtime.stand_in import DEVICE_NAME
+from tests.runtime.stand_in import DEVICE_NAME, table_path
 from tests.support import kernels_run
 from triton_ops.plans.records import Config
 from triton_ops.runtime import tables, tuning
 from triton_ops.runtime.hardware import TARGETS, nearest_target
 
 pytestmark = pytest.mark.filterwarnings("error:phi_triton")
-
-
-def table_path():
-    return tables.user_table_path("sm_90", DEVICE_NAME)
 
 
 def launches_made(call, x):

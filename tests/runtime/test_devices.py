@@ -11,16 +11,12 @@ from triton.runtime.errors import OutOfResources, PTXASError
 
 import triton_ops
 from tests.runtime.calls import HARDWARE, large, launches_of, plan_of, transpose, write_table
-from tests.runtime.stand_in import DEVICE_NAME, stream_handle
+from tests.runtime.stand_in import stream_handle, table_path
 from triton_ops.plans.records import Config, leaves
 from triton_ops.runtime import tables, tuning
 
 pytestmark = pytest.mark.filterwarnings("error:phi_triton")
 OUT_OF_SHARED_MEMORY = OutOfResources(131072, 65536, "shared memory")
-
-
-def table_path():
-    return tables.user_table_path("sm_90", DEVICE_NAME)
 
 
 def addresses(started):
