@@ -1,14 +1,12 @@
 """Chance alone may miss a rare plan in a short run. These cases are chosen by their plans, so that none is missed."""
 
-import functools
 import itertools
 
 import pytest
 
-from tests.calls.generator import OPS, quiet_about_complex
-from tests.calls.settings import FAMILIES, SMALL_CONFIGS, Setting
-from tests.calls.variants import covering
-from tests.properties.cases import seeded_cases
+from tests.calls.generator import quiet_about_complex
+from tests.calls.settings import FAMILIES, Setting
+from tests.properties.cases import cases_for_every_variant, seeded_cases
 from tests.properties.checks import check_kernels
 from tests.support import DEVICE
 from triton_ops.runtime import tables
@@ -16,13 +14,6 @@ from triton_ops.runtime import tables
 SHARES = 4
 
 pytestmark = quiet_about_complex
-
-
-@functools.cache
-def cases_for_every_variant():
-    # The tie gradient has the rarest plans.
-    ops = OPS + ("amax_grad", "amin_grad") * 8
-    return covering(seeded_cases(0, 20_000, ops, setting=Setting(SMALL_CONFIGS[0]), tiles=(2, 4, 8)))
 
 
 @pytest.mark.skipif(DEVICE != "cpu", reason="64-bit indices need sparse memory; test_big_tensors.py has them on a GPU")

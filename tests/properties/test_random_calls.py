@@ -1,18 +1,16 @@
 """Hypothesis draws the calls. PHI_TRITON_PROPERTY_CASES sets about how many; `make test-long` runs 20,000."""
 
 import math
-import os
 
 import pytest
-from hypothesis import HealthCheck, assume, given, seed, settings
-from hypothesis import strategies as st
 
 from tests.calls.generator import OPS, quiet_about_complex, random_call
-from tests.properties.cases import is_quick, random_case
+from tests.properties.cases import CASES, FIRST_SEED, is_quick, random_case
 from tests.properties.checks import check_kernels, check_plain_pytorch, check_repeated
 
-CASES = int(os.environ.get("PHI_TRITON_PROPERTY_CASES", 240))
-FIRST_SEED = int(os.environ.get("PHI_TRITON_PROPERTY_SEED", 0))
+hypothesis = pytest.importorskip("hypothesis")
+strategies = pytest.importorskip("hypothesis.strategies")
+
 ROUNDS = math.ceil(CASES / (len(OPS) * 50))
 CASES_PER_TEST = math.ceil(CASES / (len(OPS) * ROUNDS))
 
@@ -26,9 +24,11 @@ pytestmark = [
 def for_all(check, cases, seed_value, count):
     checked = []
 
-    @seed(seed_value)
-    @settings(max_examples=count, deadline=None, database=None, suppress_health_check=list(HealthCheck))
-    @given(cases)
+    @hypothesis.seed(seed_value)
+    @hypothesis.settings(
+        max_examples=count, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
+    )
+    @hypothesis.given(cases)
     def test(case):
         check(case)
         checked.append(case)
@@ -38,12 +38,12 @@ def for_all(check, cases, seed_value, count):
 
 
 def drawn(function, *arguments):
-    return st.randoms(use_true_random=False).map(lambda rng: function(rng, *arguments))
+    return strategies.randoms(use_true_random=False).map(lambda rng: function(rng, *arguments))
 
 
 def test_kernels(op, round_seed):
     def check(case):
-        assume(is_quick(case))
+        hypothesis.assume(is_quick(case))
         check_kernels(case)
 
     for_all(check, drawn(random_case, op), round_seed, CASES_PER_TEST)

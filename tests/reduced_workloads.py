@@ -1,0 +1,42 @@
+"""Runs a benchmark workload at a reduced size, through the kernels that it launches at full size."""
+
+import contextlib
+from unittest import mock
+
+import torch
+
+from benchmarks.scaling import kernels_of, reduce_size
+from benchmarks.schedules import code_of
+from benchmarks.workloads import disagreement
+from tests.support import kernels_run
+from triton_ops.cli.calls import random_values
+from triton_ops.runtime import launcher
+
+
+def _tied_values(count, dtype, device):
+    return torch.randint(-3, 4, (count,), device=device).to(dtype)
+
+
+@contextlib.contextmanager
+def _planning_for(executor, hardware, config):
+    launcher.clear_caches()
+    try:
+        with mock.patch.object(executor(), "hardware", hardware), launcher.force_config(config):
+            yield
+    finally:
+        launcher.clear_caches()
+
+
+def check_at_a_reduced_size(workload, device):
+    def executor():
+        return launcher.executor_for(torch.empty(0, device=device).device)
+
+    hardware = executor().hardware
+    small, small_hardware, config = reduce_size(workload, hardware)
+    # Ties test a gradient, and exact sums any reduction. They would hide an extremum that skips elements.
+    inputs = small.inputs(device, _tied_values if workload.op in ("amax_grad", "sum", "expand_grad") else random_values)
+    with _planning_for(executor, small_hardware, config), kernels_run() as launches:
+        result = small.ours(*inputs)
+    assert list(map(code_of, launches)) == kernels_of(workload, hardware, config), "other kernels than at full size"
+    problem = disagreement(small, result, small.pytorch(*inputs))
+    assert problem is None, problem
