@@ -17,9 +17,12 @@ test-slow: $(SETUP) $(SETUP:.installed=.paddle)
 	$(PYTEST) -m "slow and not compiler"
 	$(PYTEST) -m "compiler and slow"
 
-# The property tests at length: make test-long CASES=100000 SEED=1000
+# The random tests at length: make test-long CASES=100000 SEED=1000
+test-long: export PHI_TRITON_PROPERTY_CASES = $(or $(CASES),20000)
+test-long: export PHI_TRITON_PROPERTY_SEED = $(or $(SEED),0)
 test-long: $(SETUP)
-	PHI_TRITON_PROPERTY_CASES=$(or $(CASES),20000) PHI_TRITON_PROPERTY_SEED=$(or $(SEED),0) $(PYTEST) tests/properties
+	$(PYTEST) tests/properties
+	$(PYTEST) -m compiler tests/compiling/test_emulated.py::test_random_calls
 
 # Sets nothing up, so that it runs with no network: make gpu-report OUT=folder
 gpu-report:

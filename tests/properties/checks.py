@@ -9,6 +9,7 @@ import torch
 from tests.calls.expected import MOVES, oracle
 from tests.calls.settings import backward, differentiable_inputs, gradient_views
 from tests.calls.values import Values
+from tests.emulator.executor import emulating
 from tests.support import DEVICE, as_list, kernels_run
 from triton_ops.runtime import launcher
 
@@ -78,7 +79,7 @@ def _launching(launches):
     return contextlib.nullcontext() if launches is None else kernels_run(None if launches else 0)
 
 
-def check_kernels(case):
+def check_kernels(case, device=DEVICE):
     """Check the call as kernels run it. In the interpreter, every memory access is checked too."""
     setting = case.setting
 
@@ -97,9 +98,16 @@ def check_kernels(case):
 
     launched = []
     with launcher.observe(lambda launch, tensors: launched.append(launch)):
-        _check(case.call, DEVICE, running, case.far)
+        _check(case.call, device, running, case.far)
     if launcher.interpreting():
         assert launched == case.launches, "explain would report other launches than those that ran"
+
+
+def check_emulated(case):
+    """Check the call as its compiled PTX runs it."""
+    with emulating(case.setting.hardware), kernels_run(len(case.launches)) as launched:
+        check_kernels(case, "cpu")
+    assert launched == case.launches, "explain would report other launches than those that ran"
 
 
 def check_repeated(call):
