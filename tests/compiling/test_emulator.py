@@ -63,6 +63,7 @@ def test_refuses_what_it_does_not_know(body):
         ("ld.param.b32 %r1, [kernel_param_0+8];", "out of bounds"),
         ("ld.global.b32 %r1, [%rd0+2];", "misaligned"),
         ("ld.global.v2.b32 {%r1, %r2}, [%rd0+4];", "misaligned"),
+        ("st.shared.b32 [global_smem], %r0;", "race"),
     ],
 )
 def test_catches_a_bad_access(body, message):

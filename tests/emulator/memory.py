@@ -1,4 +1,4 @@
-"""One address space, which refuses an access that is misaligned or out of bounds."""
+"""One address space, which refuses an access that is misaligned, is out of bounds, or races with itself."""
 
 import ctypes
 
@@ -42,3 +42,5 @@ class Memory:
     def store(self, addresses, rows):
         region, places = self._locate(addresses, rows.shape[1])
         region[places] = rows
+        if (region[places] != rows).any():
+            raise AccessFault("race: threads store different values at one address")
