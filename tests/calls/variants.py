@@ -2,7 +2,7 @@
 
 from tests.calls.generator import FLOATS, INTEGERS
 from triton_ops import kernels
-from triton_ops.plans.copy import LIST_LENGTHS
+from triton_ops.plans.pieces import LIST_LENGTHS
 from triton_ops.plans.tiling import Access
 
 _ORDERED = [str(dtype).removeprefix("torch.") for dtype in FLOATS + INTEGERS]

@@ -3,7 +3,9 @@
 import itertools
 import math
 import random
+from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 
@@ -12,11 +14,15 @@ from benchmarks.workloads import load
 from tests.calls.generator import ARITHMETIC_OPS, OPS, quiet_about_complex
 from tests.calls.settings import Setting, random_setting
 from tests.emulator.executor import TARGET, emulating
+from tests.emulator.threads import Threads
 from tests.properties.cases import CASES, FIRST_SEED, cases_for_every_variant, is_quick, random_case
 from tests.properties.checks import check_emulated
 from tests.reduced_workloads import check_at_a_reduced_size
 from tests.support import assert_equal, kernels_run
 from triton_ops.cli import cases, check
+from triton_ops.layout import VECTOR_BYTES
+from triton_ops.plans.records import Config
+from triton_ops.runtime import launcher
 
 pytestmark = [pytest.mark.compiler, quiet_about_complex]
 
@@ -37,6 +43,38 @@ def test_masked_lanes_never_win_an_extremum(op, dtype):
         result = getattr(triton_ops, op)(x, 1)
     assert math.prod(launches[0].tile) > x.numel()
     assert_equal(result, getattr(x, op)(1))
+
+
+@pytest.mark.parametrize("config", [Config(8192, 8), Config(65536, 16)], ids=str)
+def test_a_few_rows_are_reduced_across_many_warps(config):
+    """Triton 3.6 mixes up the warps of a reduction unless those along each axis are numbered together."""
+    x = torch.randint(1, 9, (2, 8194)).half()[:, ::2]
+    with emulating(), launcher.force_config(config), kernels_run(1):
+        assert_equal(triton_ops.amax(x, 0), x.amax(0))
+
+
+TILED_CALLS = {
+    "transpose": lambda x: triton_ops.contiguous(x.t()),
+    "row sums": lambda x: triton_ops.sum(x, 1),
+    "odd rows": lambda x: triton_ops.contiguous(x[:, 1:]),
+    "gaps": lambda x: triton_ops.contiguous(x[:, ::2]),
+}
+
+
+@pytest.mark.parametrize("name", TILED_CALLS)
+def test_a_warp_runs_along_memory(name):
+    """Across it, each thread would fetch a sector of its own. Left to choose, Triton's versions differ in this."""
+    steps, addresses_of = [], Threads.addresses
+
+    def addresses(threads, operand, space):
+        found = addresses_of(threads, operand, space)
+        if space == "global":
+            steps.append(np.diff(found.astype(np.int64).reshape(-1, TARGET.warp_size)))
+        return found
+
+    with emulating(), launcher.force_config(Config(8192, 4)), mock.patch.object(Threads, "addresses", addresses):
+        TILED_CALLS[name](torch.zeros(128, 256, dtype=torch.float16))
+    assert (abs(np.concatenate(steps)) <= VECTOR_BYTES).mean() > 0.85
 
 
 @pytest.mark.parametrize("share", range(SHARES))

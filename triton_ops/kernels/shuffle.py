@@ -36,9 +36,9 @@ def zip_columns(columns: tl.tuple) -> tl.tensor:
 
 @triton.jit
 def reverse_vectors(vectors: tl.tensor) -> tl.tensor:
-    """Reverse the last axis of a [S, F, V] tile. `tl.flip` needs a custom reduction, which interprets slowly."""
-    lanes = unzip(tl.reshape(vectors, (vectors.shape[0] * vectors.shape[1], vectors.shape[2])))
+    """Reverse each row of a tile. `tl.flip` needs a custom reduction, which interprets slowly."""
+    lanes = unzip(vectors)
     backwards = ()
     for lane in tl.static_range(len(lanes)):
         backwards = (lanes[lane],) + backwards
-    return tl.reshape(zip_columns(backwards), vectors.shape)
+    return zip_columns(backwards)
