@@ -142,6 +142,8 @@ _OF_ONE_TYPE = {
     "abs": np.abs,
     "min": np.fmin,
     "max": np.fmax,
+    "min.relu": lambda x, y: np.minimum(x, y).clip(0),
+    "max.relu": lambda x, y: np.maximum(x, y).clip(0),
     "min.NaN": np.minimum,
     "max.NaN": np.maximum,
     "and": np.bitwise_and,
