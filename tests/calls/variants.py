@@ -6,7 +6,7 @@ from triton_ops.plans.pieces import LIST_LENGTHS
 from triton_ops.plans.tiling import Access
 
 _ORDERED = [str(dtype).removeprefix("torch.") for dtype in FLOATS + INTEGERS]
-_LOADS = ("word", "vector", "transposed", "whole records", "padded records")
+_LOADS = ("word", "word rows", "vector", "transposed", "whole records", "padded records")
 _WORDS = [f"{size}-byte words" for size in (1, 2, 4, 8)]
 
 
@@ -18,7 +18,7 @@ _BY_KERNEL = {
     "strided_copy": [
         *_each("folding", ("flat", "rows", "repeat", "spread", "transpose", "patch", "records")),
         *_each("load", (*_LOADS, "reverse", "wrap", "descending", "reversed records")),
-        *_each("store", ("word", "vector", "whole records", "padded records")),
+        *_each("store", ("word", "word rows", "vector", "whole records", "padded records")),
         *_each("list of", LIST_LENGTHS),
         *_WORDS,
         "gather",
@@ -26,7 +26,7 @@ _BY_KERNEL = {
         "zeros",
     ],
     "weave": [
-        *_each("whole_access", ("word", "vector", "whole records", "padded records")),
+        *_each("whole_access", ("word rows", "vector", "whole records", "padded records")),
         *_each("plane_access", ("word", "vector")),
         *_each("planes", ("alike", "unlike", "few", "many")),
         *_WORDS,
@@ -44,7 +44,7 @@ _BY_KERNEL = {
     ],
     "tie_gradient": [
         *_each("x_tensor", _LOADS),
-        *_each("x_grad_tensor", ("word", "vector", "whole records", "padded records")),
+        *_each("x_grad_tensor", ("word", "word rows", "vector", "whole records", "padded records")),
         *_each("counts", ("fused", "known", "split")),
         *_each("dtype", _ORDERED),
         "nan_equal",
@@ -64,7 +64,7 @@ def _access_variants(access):
         yield "whole records" if access.packed == access.fast else "padded records"
         yield from ["reversed records"] * access.reverse
     else:
-        yield "vector" if access.vector > 1 else "word"
+        yield "vector" if access.vector > 1 else "word rows" if access.row_per_warp else "word"
     yield from (flag for flag in ("transposed", "reverse", "descending", "wrap") if getattr(access, flag))
 
 

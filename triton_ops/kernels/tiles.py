@@ -16,7 +16,7 @@ def _load(
     base: tl.tensor, walk: tl.tuple, access: tl.tuple, slow: tl.tuple, fast: tl.tuple, padding: tl.tensor
 ) -> tl.tensor:
     VECTOR: tl.constexpr = access.vector
-    if VECTOR == 1 and len(walk[2]) == 1:
+    if access.row_per_warp:
         pointers, mask = word_pointers(base, walk, access, slow, fast, padding is not None)
         LANES: tl.constexpr = min(access.fast, WORD_LANES)
         repeats = tl.reshape(tl.load(pointers, mask, padding), (access.fast // LANES, access.slow, LANES))
@@ -82,7 +82,7 @@ def _store_vectors(
 
 @triton.jit
 def _store(base: tl.tensor, walk: tl.tuple, access: tl.tuple, slow: tl.tuple, fast: tl.tuple, tile: tl.tensor) -> None:
-    if access.vector == 1 and len(walk[2]) == 1:
+    if access.row_per_warp:
         pointers, mask = word_pointers(base, walk, access, slow, fast, True)
         LANES: tl.constexpr = min(access.fast, WORD_LANES)
         words = tl.permute(tl.reshape(tile, (access.slow, access.fast // LANES, LANES)), (1, 0, 2))

@@ -55,6 +55,7 @@ class Access(NamedTuple):
     reverse: bool  # the fast edge descends through memory
     descending: bool  # packed records follow each other downwards
     wrap: bool  # some axis is rolled
+    row_per_warp: bool = False  # for single words in several rows that each lie along one axis
 
 
 class Walk(NamedTuple):
@@ -163,7 +164,8 @@ class Operand:
             descending = self.walks[0].slow[-1].stride < 0
             return Access(*shape, VECTOR_BYTES // self.word_bytes, self.record, self.direction < 0, descending, wrap)
         vector = math.gcd(self.vector, fast.step, widest)
-        return Access(*shape, vector, 0, vector > 1 and self.direction < 0, False, wrap)
+        row_per_warp = vector == 1 and slow.block > 1 and len(self.walks[0].fast) == 1
+        return Access(*shape, vector, 0, vector > 1 and self.direction < 0, False, wrap, row_per_warp)
 
     def pointer(self, operand: int, access: Access) -> Pointer:
         return Pointer(operand, self.word_bytes, access.vector * self.word_bytes)
