@@ -40,6 +40,7 @@ _BY_KERNEL = {
         *_each("source", _ORDERED),
         *_each("counts", ("none", "first", "second")),
         "converts",
+        "padding as an argument",
         "split",
     ],
     "tie_gradient": [
@@ -50,7 +51,7 @@ _BY_KERNEL = {
         "nan_equal",
         "absolute",
     ],
-    "count_ties": [*_each("x_tensor", ("word", "vector", "transposed")), "nan_equal"],
+    "count_ties": [*_each("x_tensor", ("word", "word rows", "vector", "transposed")), "nan_equal"],
 }
 ALL_VARIANTS = frozenset(
     f"{kernel}: {variant}"
@@ -83,6 +84,8 @@ def _kernel_variants(plan, launch, launch_count, given):
         yield from (f"kind {given['op'].kind}", f"source {given['op'].source}")
         yield "counts second" if given["source_ties"] else "counts first" if given["result_ties"] else "counts none"
         yield from ["converts"] * (given["op"].term not in (given["op"].source, "int64"))
+        position = kernels.reduce.arg_names.index("padding") - len(launch.pointers)
+        yield from ["padding as an argument"] * isinstance(launch.scalars[position], int)
         yield from ["split"] * (launch_count > 1)
     else:
         yield f"dtype {given['rule'].dtype}"
