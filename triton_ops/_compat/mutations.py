@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
-from torch.utils._python_dispatch import _disable_current_modes
 
 from triton_ops._compat.late_imports import when_imported
 
@@ -41,25 +40,6 @@ def functionalize_as(op: Any, stand_in: Callable[..., None]) -> None:
             return stand_in(*arguments, **named)
 
     torch.library.register_torch_dispatch(op, FunctionalTensorMode, rule)
-
-
-def strides_before_updates(x: Tensor) -> tuple[int, ...] | None:
-    """Those that eager code would see, if x is a traced view of a tensor whose gaps an op in place has closed."""
-    if type(x) is not FunctionalTensor or type(base := x._base) is not FunctionalTensor:
-        return None
-    from torch._C import _functionalization as views
-    from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
-
-    value = torch._from_functional_tensor(base.elem)
-    if not hasattr(value, "fake_mode") or statically_known_true(sym_eq(base.stride(), value.stride())):
-        return None
-    layout = base.shape, base.stride()
-    with _disable_current_modes(), on_fake_values(value), contextlib.suppress(RuntimeError, ValueError):
-        view = views.apply_view_meta_sequence(value.new_empty_strided(*layout), views.get_view_meta_sequence(x.elem))
-        # An op such as `t_` is in the sequence, and has changed the base too.
-        if view.dim() == x.dim() and statically_known_true(sym_eq(view.shape, x.shape)):
-            return view.stride()
-    return None
 
 
 def _updated_inputs(graph: fx.Graph) -> dict[fx.Node, fx.Node]:

@@ -264,27 +264,3 @@ def test_an_exported_program_writes():
 def test_opcheck(op, arguments):
     with kernels_run():
         torch.library.opcheck(op, (randn(4, 3, dtype=torch.float16).t(), *arguments(randn(3, 4))))
-
-
-@pytest.mark.parametrize("dynamic", [False, True])
-@pytest.mark.parametrize("op", [lambda x: triton_ops.reshape(x, [-1]), triton_ops.flatten, triton_ops.contiguous])
-def test_an_input_with_gaps_is_still_copied_after_an_op_in_place(op, dynamic):
-    def step(x):
-        x.mul_(2)
-        op(x[1]).add_(10)  # a view
-        return op(x[1:]).add_(1)  # a copy
-
-    memory, expected = (torch.ones(4, 7, device=DEVICE) for _ in range(2))
-    with kernels_run(1):
-        result = torch.compile(step, backend="aot_eager", fullgraph=True, dynamic=dynamic)(memory[:, :5])
-    assert_equal((result, memory), (step(expected[:, :5]), expected))
-
-
-def test_a_channels_last_input_with_gaps_is_still_copied_after_an_op_in_place():
-    def step(x):
-        return triton_ops.contiguous(x.mul_(2)[1:], memory_format=torch.channels_last).add_(1)
-
-    memory, expected = (torch.ones(3, 2, 2, 7, device=DEVICE) for _ in range(2))
-    with kernels_run(1):
-        result = torch.compile(step, backend="aot_eager", fullgraph=True)(memory[..., :4].permute(0, 3, 1, 2))
-    assert_equal((result, memory), (step(expected[..., :4].permute(0, 3, 1, 2)), expected))

@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from triton_ops._compat.autograd import strided
-from triton_ops._compat.mutations import strides_before_updates
+from triton_ops._compat.eager_strides import viewable
 from triton_ops.ops import channels_last
 from triton_ops.ops.arguments import check_rank, check_result_size, check_tensor, describe, fail, require, wrap_axis
 from triton_ops.ops.copy import plan as planners
 from triton_ops.ops.copy.moves import Move, any_dtype, row_major_clone
 from triton_ops.ops.spelling import OPS, either
 from triton_ops.registration import Primitive, Request, View, composite, register
-from triton_ops.shapes import cached_unless_symbolic, can_view, is_certain, is_known, is_row_major, run_sizes
+from triton_ops.shapes import cached_unless_symbolic, can_view, is_certain, is_dense_in, is_known, run_sizes
 from triton_ops.tiling.launch import Plan
 from triton_ops.tiling.layout import Layout
 
@@ -36,15 +36,10 @@ def reshape(x: Tensor, shape: int | Sequence[int]) -> Tensor:
 @composite("reshape(Tensor(a) x, SymInt[] shape) -> Tensor(a)")
 def reshape_op(x: Tensor, shape: Sequence[int]) -> View | Request:
     check_tensor("reshape", "x", x)
-    return view_or_copy("reshape", x, *_decide(x.shape, x.stride(), tuple(shape)))
+    return view_or_copy("reshape", x, _resolve(x.shape, tuple(shape)))
 
 
 @cached_unless_symbolic
-def _decide(shape: Sequence[int], strides: Sequence[int], target: Sequence[int]) -> tuple[tuple[int, ...], bool]:
-    resolved = _resolve(shape, target)
-    return resolved, can_view(shape, strides, resolved)
-
-
 def _resolve(shape: Sequence[int], target: Sequence[int]) -> tuple[int, ...]:
     """Replace the -1, and any 0 that stands for one of x's sizes."""
 
@@ -101,7 +96,7 @@ def reshape_grad_op(x: Tensor, out_grad: Tensor) -> View | Request | Tensor:
         x.numel() == out_grad.numel(),
         lambda: f"{describe('out_grad', out_grad)} and {describe('x', x)} differ in their numbers of elements",
     )
-    return _reshape_exactly("reshape_grad", out_grad, x.shape)
+    return view_or_copy("reshape_grad", out_grad, x.shape)
 
 
 def flatten(
@@ -129,7 +124,7 @@ def flatten_op(x: Tensor, start_axis: int = 0, stop_axis: int = -1) -> View | Re
         fail("flatten", f"start_axis {start_axis} comes after stop_axis {stop_axis} in {describe('x', x)}")
     merged = math.prod(shape[start : stop + 1])
     check_result_size("flatten", merged)
-    return _reshape_exactly("flatten", x, (*shape[:start], merged, *shape[stop + 1 :]))
+    return view_or_copy("flatten", x, (*shape[:start], merged, *shape[stop + 1 :]))
 
 
 def contiguous(x: Tensor, *, memory_format: torch.memory_format = torch.contiguous_format) -> Tensor:
@@ -146,26 +141,15 @@ def contiguous(x: Tensor, *, memory_format: torch.memory_format = torch.contiguo
 @composite("contiguous(Tensor(a) x, *, MemoryFormat memory_format=contiguous_format) -> Tensor(a)")
 def contiguous_op(x: Tensor, *, memory_format: torch.memory_format = torch.contiguous_format) -> View | Request:
     check_tensor("contiguous", "x", x)
-    if memory_format == torch.contiguous_format:
-        shape = x.shape
-        if not (is_row_major(shape, x.stride()) and is_row_major(shape, strides_before_updates(x) or x.stride())):
-            return Copy(shape).on(x)
-    else:
-        shape, order = x.shape, channels_last.order_of("contiguous", x, memory_format)
-        sizes, strides = tuple(shape[axis] for axis in order), strides_before_updates(x)
-        if not channels_last.has_format(x) or (strides and not is_row_major(sizes, tuple(strides[at] for at in order))):
-            return channels_last.in_order(Copy(list(sizes)), [x], order)
-    return View("contiguous", x, lambda x: x)
+    shape, order = x.shape, channels_last.order_of("contiguous", x, memory_format)
+    if (dense := viewable(x, lambda strides: is_dense_in(shape, strides, order))) is not None:
+        return View("contiguous", dense, lambda x: x)
+    return channels_last.in_order(Copy([shape[axis] for axis in order]), [x], order)
 
 
-def _reshape_exactly(op: str, x: Tensor, shape: Sequence[int]) -> View | Request:
-    return view_or_copy(op, x, shape, can_view(x.shape, x.stride(), shape))
-
-
-def view_or_copy(op: str, x: Tensor, shape: Sequence[int], viewable: bool) -> View | Request:
-    if viewable and (strides := strides_before_updates(x)):
-        viewable = can_view(x.shape, strides, shape)
-    return View(op, x, functools.partial(viewed, shape)) if viewable else Copy(shape).on(x)
+def view_or_copy(op: str, x: Tensor, shape: Sequence[int]) -> View | Request:
+    source = viewable(x, lambda strides: can_view(x.shape, strides, shape))
+    return Copy(shape).on(x) if source is None else View(op, source, functools.partial(viewed, shape))
 
 
 def viewed(shape: Sequence[int], x: Tensor) -> Tensor:
@@ -223,8 +207,7 @@ class Copy(Move):
         shape = ctx.input_shape
         if gradient.layout is not torch.strided and is_certain(gradient.shape == shape):
             return gradient
-        gradient = strided(gradient)
-        return view_or_copy("reshape_grad", gradient, shape, can_view(gradient.shape, gradient.stride(), shape)).run()
+        return view_or_copy("reshape_grad", strided(gradient), shape).run()
 
     def batched(self, batch: int) -> Primitive:
         return Copy([batch, *self.shape])
