@@ -1,4 +1,4 @@
-"""Faults of Inductor's that a kernel of ours never meets, and that its fused form must not meet either."""
+"""Faults of Inductor's that an eager call of ours never meets, and that a compiled one must not meet either."""
 
 import functools
 import weakref
@@ -48,6 +48,27 @@ def _store_what_a_write_reads_first() -> None:
     lowering.mutate_to = mutate_to  # type: ignore[assignment]
 
 
+def _store_old_values_before_our_writes() -> None:
+    """Inductor works out what is still to be read of a buffer only after the call of a custom op that overwrites it."""
+    from torch._inductor import ir
+    from torch._inductor.virtualized import V
+    from torch.utils._pytree import tree_leaves
+
+    original = vars(ir.FallbackKernel)["create"].__func__
+
+    @functools.wraps(original)
+    def create(kind: type, op: Any, /, *arguments: Any, **named: Any) -> Any:
+        if getattr(op, "namespace", None) == "phi_triton":
+            written = [given for given, formal in zip(arguments, op._schema.arguments, strict=False) if formal.is_write]
+            for box in filter(None, tree_leaves(written)):
+                box.realize()
+                for name in box.get_read_names():
+                    V.graph.mark_buffer_mutated(name)
+        return original(kind, op, *arguments, **named)
+
+    ir.FallbackKernel.create = classmethod(create)  # type: ignore[method-assign, assignment]
+
+
 def _keep_reads_ahead_of_a_second_write() -> None:
     """One loop may read and write a buffer only in step. Inductor checks that only until it has been written."""
     from torch._inductor.dependencies import MemoryDep, WeakDep
@@ -91,4 +112,5 @@ def mend() -> None:
     _broadcast_every_size_of_one()
     _keep_the_tails_of_loops()
     _store_what_a_write_reads_first()
+    _store_old_values_before_our_writes()
     _keep_reads_ahead_of_a_second_write()

@@ -264,3 +264,17 @@ def test_an_exported_program_writes():
 def test_opcheck(op, arguments):
     with kernels_run():
         torch.library.opcheck(op, (randn(4, 3, dtype=torch.float16).t(), *arguments(randn(3, 4))))
+
+
+@KEPT_OR_FUSED
+@pytest.mark.parametrize("name", WRITES)
+def test_another_input_is_updated_from_the_old_values_of_a_destination(name, fuse):
+    def step(x, buffer, previous):
+        previous.copy_(buffer + 1)
+        WRITES[name][0](x, window_of(buffer))
+
+    x = small_integers(2, 3, 6)
+    buffer, previous = buffer_for(x), buffer_for(x)
+    with unless_fused(1):
+        torch.compile(step, fullgraph=True)(x, buffer, previous)
+    assert_equal((buffer, previous), (expected_buffer(name, x), buffer_for(x) + 1))
