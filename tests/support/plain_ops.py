@@ -47,7 +47,7 @@ def expand(x, shape):
 
 
 def strided_slice(x, axes, starts, ends, steps):
-    return x[starts[0] : ends[0] : steps[0]].clone()
+    return x[starts[0] : ends[0] : steps[0]]
 
 
 def cumsum(x, axis, reverse):

@@ -43,7 +43,10 @@ OUR_WRITES = (
     "T.index_add((out := {out}), index(p, a), {x}[:2], alpha=v, out=out)",
     "T.index_add({y}, index(p, a), {x}[:2], out={out})",
 )
-THEIR_WRITES = ("{out}.add_(1)", "{out}.mul_(v)", "{out}.fill_(i)", "{out}.copy_(T.flip({x}, 0))")
+THEIR_WRITES = (
+    *("{out}.add_(1)", "{out}.mul_(v)", "{out}.fill_(i)", "{out}.copy_(T.flip({x}, 0))", "{out}.copy_({x} + 1)"),
+    *("{out}.add_(({x}).max())", "{out}.masked_fill_({x} > 0, 1)", "{out}.index_fill_(0, index(p, a), 2)"),
+)
 
 
 def margins(x):
@@ -149,7 +152,7 @@ def random_program(seed):
     ]
     layouts = tuple(draw.choice(["dense", *LAYOUTS]) for _ in range(3))
     program = Program((), layouts, draw.random() < 0.2, draw.choice([None, None, True]), tuple(calls))
-    kinds = ["ours", *draw.choices(["ours", "name", "theirs", "loss"], [4, 4, 2, 2], k=draw.randint(1, 5))]
+    kinds = ["ours", *draw.choices(["ours", "name", "theirs", "loss"], [4, 4, 3, 2], k=draw.randint(1, 5))]
     draw.shuffle(kinds)
     names, lines = ["a", "b", "c"], ["loss = torch.zeros((), device=a.device)"]
     for kind in kinds:
