@@ -9,7 +9,7 @@ import torch
 from torch._subclasses import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 
-from triton_ops._compat.late_imports import when_imported
+from triton_ops._compat.late_imports import around, around_when_imported, when_imported
 
 TRACED_TYPES = (FakeTensor, FunctionalTensor, torch.Tensor)
 """What stands for a plain tensor while a graph is traced. `torch.func` wraps the first two in the third."""
@@ -70,17 +70,15 @@ def around_every_backend(module: ModuleType, name: str, hook: Callable[..., Any]
         from torch._dynamo.output_graph import OutputGraph
         from torch._dynamo.source import AttrSource
 
-        original, equals = OutputGraph.call_user_compiler, GuardBuilder.EQUALS_MATCH
+        equals = GuardBuilder.EQUALS_MATCH
 
-        @functools.wraps(original)
-        def call_user_compiler(output: Any, graph: Any, *arguments: Any, **named: Any) -> Any:
+        @around(OutputGraph, "call_user_compiler")
+        def call_user_compiler(original: Any, output: Any, graph: Any, *arguments: Any, **named: Any) -> Any:
             compile_graph = functools.partial(original, output, graph, *arguments, **named)
             if getattr(output, "export", False) or getattr(output, "package", None) or is_exporting():
                 return compile_graph()
             install_guard(AttrSource(output.root_tx.import_source(module.__name__), name).make_guard(equals))
             return hook(graph, getattr(module, name), compile_graph)
-
-        OutputGraph.call_user_compiler = call_user_compiler  # type: ignore[method-assign, assignment]
 
     when_imported(_DYNAMO, attach, feature)
 
@@ -117,3 +115,15 @@ def decompose_before_functionalization(op: Any, decomposition: Callable[..., Any
             return decomposition(*arguments, **named)
 
     torch.library.register_torch_dispatch(op, FunctionalTensorMode, rule)
+
+
+@around_when_imported("torch._functorch.partitioners", "find_symbol_binding_fx_nodes", "gradients of dynamic slices")
+def _find_sizes_by_either_name(original: Any, graph: Any) -> Any:
+    """Gives a compiled backward pass each symbolic size that the shapes of its saved tensors are made of.
+
+    Once two sizes are found equal, PyTorch 2.14 writes shapes with one name and looks for the input under the other.
+    Inductor recovers a size from a shape such as `n - 1`, but not from a slice's `min(n, 3)`.
+    """
+    found = original(graph)
+    renamed = {node.meta["val"].node.expr: node for node in found.values()}
+    return {name: node for name, node in renamed.items() if name.is_Symbol} | found

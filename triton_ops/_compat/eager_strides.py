@@ -1,7 +1,6 @@
 """Tracing gives what an op changes in place new strides. Those of eager code must still decide what is a view."""
 
 import contextlib
-import functools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +10,7 @@ from torch import Tensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.utils._python_dispatch import _disable_current_modes
 
-from triton_ops._compat.late_imports import when_imported
+from triton_ops._compat.late_imports import around_when_imported
 from triton_ops._compat.mutations import on_fake_values
 
 _torch: Any = torch
@@ -19,17 +18,12 @@ _torch: Any = torch
 _origins: weakref.WeakKeyDictionary[Any, tuple[Any, Any, torch.dtype]] = weakref.WeakKeyDictionary()
 
 
-def _record_origins() -> None:
-    original = FunctionalTensor.__new__
-
-    @functools.wraps(original)
-    def new(kind: Any, elem: Tensor, mode: Any) -> Any:
-        x = original(kind, elem, mode)
-        if x.is_base_tensor() and x.layout is torch.strided:
-            _origins.setdefault(elem.untyped_storage(), (x.shape, x.stride(), x.dtype))
-        return x
-
-    FunctionalTensor.__new__ = staticmethod(new)  # type: ignore[method-assign]
+@around_when_imported(FunctionalTensor.__module__, "FunctionalTensor.__new__", "views of what was changed in place")
+def _record_origin(original: Any, *arguments: Any, **named: Any) -> Any:
+    x = original(*arguments, **named)
+    if x.is_base_tensor() and x.layout is torch.strided:
+        _origins.setdefault(x.elem.untyped_storage(), (x.shape, x.stride(), x.dtype))
+    return x
 
 
 def _strides_in_eager_code(x: FunctionalTensor) -> Sequence[int] | None:
@@ -70,6 +64,3 @@ def viewable(x: Tensor, allows: Callable[[Sequence[int]], bool]) -> Tensor | Non
         return x
     _restore_strides(x)
     return torch.ops.aten.alias.default(x)
-
-
-when_imported(FunctionalTensor.__module__, _record_origins, "eager code's choice of views after an op in place")

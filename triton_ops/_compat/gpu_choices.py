@@ -11,10 +11,10 @@ from torch.nn.functional import linear
 
 from triton_ops._compat.autograd import in_forward_mode
 from triton_ops._compat.modes import in_transform
+from triton_ops.dtypes import HALF_DTYPES
 
 aten = torch.ops.aten
 _IMPLICIT = torch._C.DispatchKey.CompositeImplicitAutograd
-_HALF_DTYPES = (torch.float16, torch.bfloat16)
 _CUDNN_RNN_DTYPES = (torch.float16, torch.float32, torch.float64)
 _LARGEST_FLASH_HEAD = 256
 
@@ -81,9 +81,9 @@ def _attention(
     tensors = query, key, value
     if not query.is_meta or not all(x.dim() == 4 and x.stride(-1) == 1 for x in tensors):
         return NotImplemented
-    if mask is None and query.dtype in _HALF_DTYPES and value.shape[-1] == query.shape[-1] <= _LARGEST_FLASH_HEAD:
+    if mask is None and query.dtype in HALF_DTYPES and value.shape[-1] == query.shape[-1] <= _LARGEST_FLASH_HEAD:
         return aten._scaled_dot_product_flash_attention(*tensors, dropout, is_causal, scale=scale)[0]
-    if query.dtype not in (*_HALF_DTYPES, torch.float32) or key.shape[1] != query.shape[1]:
+    if query.dtype not in (*HALF_DTYPES, torch.float32) or key.shape[1] != query.shape[1]:
         return NotImplemented
     if mask is not None:
         mask = torch.where(mask, 0.0, query.new_full((), -torch.inf)) if mask.dtype == torch.bool else mask

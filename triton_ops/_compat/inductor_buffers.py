@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, fx
 
 from triton_ops._compat import inductor_graphs
+from triton_ops._compat.late_imports import around
 
 Box = Any
 _written: dict[Any, Collection[str]] = {}  # by our kernels' functions, the parameters that they may store through
@@ -40,18 +41,14 @@ def _declare_writes() -> None:
     from torch._higher_order_ops import triton_kernel_wrap
 
     is_older = not hasattr(triton_kernel_wrap, "identify_accessed_tensors")  # PyTorch 2.11
-    name = "identify_mutated_tensors" if is_older else "identify_accessed_tensors"
-    original = getattr(triton_kernel_wrap, name)
 
-    @functools.wraps(original)
-    def identify(kernel: Any, *arguments: Any, **named: Any) -> Any:
+    @around(triton_kernel_wrap, "identify_mutated_tensors" if is_older else "identify_accessed_tensors")
+    def identify(original: Any, kernel: Any, *arguments: Any, **named: Any) -> Any:
         written = _written.get(getattr(kernel, "fn", None))
         if written is None:
             return original(kernel, *arguments, **named)
         accesses = SimpleNamespace(writes=[SimpleNamespace(name=each) for each in written])
         return list(written) if is_older else SimpleNamespace(can_fuse_epilogue=False, read_writes=accesses)
-
-    setattr(triton_kernel_wrap, name, identify)
 
 
 def in_memory(box: Box) -> Box:

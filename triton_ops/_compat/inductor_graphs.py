@@ -1,6 +1,6 @@
 """The graph of ATen ops that Inductor is given: when to change it, how, and what Inductor will make of each op."""
 
-import functools
+import importlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,7 +8,7 @@ import torch
 from torch import fx
 
 from triton_ops._compat import inductor_ops
-from triton_ops._compat.late_imports import when_imported
+from triton_ops._compat.late_imports import around, when_imported
 from triton_ops._compat.mutations import on_fake_values
 
 aten = torch.ops.aten
@@ -24,15 +24,13 @@ def before_optimizing(rewrite: Callable[[fx.GraphModule], None], feature: str) -
     def attach() -> None:
         from torch._inductor.fx_passes import joint_graph
 
-        original = joint_graph.canonicalize_aten_ir_passes
         inductor_ops.teach_inductor()
+        importlib.import_module("triton_ops._compat.inductor_faults")
 
-        @functools.wraps(original)
-        def canonicalize(module: fx.GraphModule) -> None:
+        @around(joint_graph, "canonicalize_aten_ir_passes")
+        def canonicalize(original: Any, module: fx.GraphModule) -> None:
             original(module)
             rewrite(module)
-
-        joint_graph.canonicalize_aten_ir_passes = canonicalize  # type: ignore[assignment]
 
     when_imported(_JOINT_GRAPH, attach, feature)
 

@@ -1,15 +1,17 @@
 """Pointwise ops for fused calls, which Inductor may fuse and recompute but cannot simplify away."""
 
-import functools
+import weakref
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from triton_ops._compat import inductor_faults
+from triton_ops._compat.late_imports import around
+from triton_ops.dtypes import HALF_DTYPES
 
 _library = torch.library.Library("phi_fused", "DEF")
-_HALF_DTYPES = (torch.bfloat16, torch.float16)
+graphs_with_fused_calls: weakref.WeakSet[Any] = weakref.WeakSet()
+"""Inductor's own objects. Where a cure in `inductor_faults` can cost a pass over memory, only these get it."""
 
 
 def _define(schema: str, function: Any) -> Any:
@@ -50,12 +52,12 @@ def _lower_stored(x: Any, computed: bool) -> Any:
     from torch._inductor.virtualized import V, ops
 
     dtype, device = x.get_dtype(), x.get_device().type
-    inductor_faults.graphs_with_fused_calls.add(V.graph)
+    graphs_with_fused_calls.add(V.graph)
 
     def as_stored(value: Any) -> Any:
         if isinstance(V.get_ops_handler(), ops_handler.OpCounterCSE):
             return value  # Inductor stores what takes many ops to work out, and these must not tip the balance
-        if dtype in _HALF_DTYPES:
+        if dtype in HALF_DTYPES:
             # Inductor holds these in float32, and on a CPU it drops a conversion there and back.
             return ops.to_dtype_bitcast(ops.to_dtype_bitcast(value, torch.int16, dtype), dtype, torch.int16)
         if computed and dtype in (torch.float32, torch.float64) and device != "cpu":
@@ -97,14 +99,10 @@ def teach_inductor() -> None:
         _lower_divide
     )
     lowering.register_lowering(written, type_promotion_kind=None)(lambda out, x: lowering.clone(x))
-    inductor_faults.mend()
-    original = partitioners.get_default_op_list
 
-    @functools.wraps(original)
-    def get_default_op_list() -> Any:
+    @around(partitioners, "get_default_op_list")
+    def get_default_op_list(original: Any) -> Any:
         kinds = original()
         for ops in (kinds.fusible_ops, kinds.recomputable_ops):
             ops.update([stored.overloadpacket, _DIVIDE.overloadpacket])
         return kinds
-
-    partitioners.get_default_op_list = get_default_op_list

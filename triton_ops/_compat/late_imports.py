@@ -1,5 +1,7 @@
-"""Extend a part of PyTorch when something else imports it. Importing it ourselves would take seconds."""
+"""Extend a part of PyTorch, once something else has imported it. Importing it ourselves would take seconds."""
 
+import functools
+import inspect
 import logging
 import sys
 from collections.abc import Callable
@@ -59,3 +61,24 @@ def when_imported(name: str, hook: Callable[[], object], feature: str) -> None:
         callback()
     else:
         sys.meta_path.insert(0, _Watcher(name, callback))
+
+
+def around(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
+    """Calls of a module's function or a class's method go to the decorated function, which gets the original first."""
+
+    def install(wrapper: Callable[..., Any]) -> None:
+        found = inspect.getattr_static(owner, name)
+        is_marked = isinstance(found, staticmethod | classmethod)
+        original = found.__func__ if is_marked else found
+        call = functools.wraps(original)(lambda *arguments, **named: wrapper(original, *arguments, **named))
+        setattr(owner, name, type(found)(call) if is_marked else call)
+
+    return install
+
+
+def around_when_imported(module: str, path: str, feature: str) -> Callable[[Callable[..., Any]], None]:
+    """`around`, for a function or a `Class.method` of a module that may not have been imported yet."""
+    *owners, name = path.split(".")
+    return lambda wrapper: when_imported(
+        module, lambda: around(functools.reduce(getattr, owners, sys.modules[module]), name)(wrapper), feature
+    )

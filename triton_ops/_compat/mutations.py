@@ -1,7 +1,6 @@
 """Where tracing takes mutations out of a graph, and where Inductor puts them back."""
 
 import contextlib
-import functools
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,11 +9,8 @@ import torch
 from torch import Tensor, fx
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
 
-from triton_ops._compat.late_imports import when_imported
+from triton_ops._compat.late_imports import around_when_imported
 
-_POST_GRAD = "torch._inductor.fx_passes.post_grad"
-_AOT = "torch._functorch.aot_autograd"
-_PARTITIONERS = "torch._functorch.partitioners"
 _OVERWRITTEN = "phi_triton_overwritten"
 
 
@@ -64,35 +60,26 @@ def replace_returned_aliases(replace: Callable[[fx.Node, dict[fx.Node, fx.Node]]
     That is for each output that aliases an input. AOTAutograd reads only its layout, and views the caller's tensor so.
     """
 
-    def attach() -> None:
-        from torch._functorch import aot_autograd
-
-        original = aot_autograd.aot_stage1_graph_capture
-
-        @functools.wraps(original)
-        def capture(state: Any, *arguments: Any, **named: Any) -> Any:
-            before = sightings.count
-            captured = original(state, *arguments, **named)
-            module = captured.graph_module
-            if sightings.count == before or state.aot_config.is_export:
-                return captured
-            output: Any = module.graph.output_node()
-            if "desc" in output.meta and (updated := _updated_inputs(module.graph)):
-                for old in updated.values():
-                    old.meta[_OVERWRITTEN] = True
-                outputs = list(output.args[0])
-                with module.graph.inserting_before(output):
-                    for position, role in enumerate(output.meta["desc"]):
-                        if _aliases_an_input(role, state.fw_metadata):
-                            outputs[position] = replace(outputs[position], updated)
-                output.update_arg(0, type(output.args[0])(outputs))
-                module.graph.eliminate_dead_code()
-                module.recompile()
+    @around_when_imported("torch._functorch.aot_autograd", "aot_stage1_graph_capture", feature)
+    def capture(original: Any, state: Any, *arguments: Any, **named: Any) -> Any:
+        before = sightings.count
+        captured = original(state, *arguments, **named)
+        module = captured.graph_module
+        if sightings.count == before or state.aot_config.is_export:
             return captured
-
-        aot_autograd.aot_stage1_graph_capture = capture  # type: ignore[assignment]
-
-    when_imported(_AOT, attach, feature)
+        output: Any = module.graph.output_node()
+        if "desc" in output.meta and (updated := _updated_inputs(module.graph)):
+            for old in updated.values():
+                old.meta[_OVERWRITTEN] = True
+            outputs = list(output.args[0])
+            with module.graph.inserting_before(output):
+                for position, role in enumerate(output.meta["desc"]):
+                    if _aliases_an_input(role, state.fw_metadata):
+                        outputs[position] = replace(outputs[position], updated)
+            output.update_arg(0, type(output.args[0])(outputs))
+            module.graph.eliminate_dead_code()
+            module.recompile()
+        return captured
 
 
 def is_overwritten(node: fx.Node) -> bool:
@@ -103,46 +90,28 @@ def is_overwritten(node: fx.Node) -> bool:
 def replace_saved_tensors(replace: Callable[[fx.Node], fx.Node], feature: str) -> None:
     """A forward graph saves `replace(node)` for its backward pass, in place of each node that it would."""
 
-    def attach() -> None:
-        from torch._functorch import partitioners
-
-        original = partitioners._extract_fwd_bwd_modules
-
-        @functools.wraps(original)
-        def extract(*arguments: Any, num_fwd_outputs: int, **named: Any) -> Any:
-            forward, backward = original(*arguments, num_fwd_outputs=num_fwd_outputs, **named)
-            output: Any = forward.graph.output_node()
-            returned, saved = output.args[0][:num_fwd_outputs], output.args[0][num_fwd_outputs:]
-            if changed := {node: new for node in saved if (new := replace(node)) is not node}:
-                output.update_arg(0, (*returned, *[changed.get(node, node) for node in saved]))
-                values = {node.name: new.meta["val"] for node, new in changed.items()}
-                for received in backward.graph.find_nodes(op="placeholder"):
-                    if received.name in values:
-                        received.meta = received.meta | {"val": values[received.name]}
-                forward.recompile()
-            return forward, backward
-
-        partitioners._extract_fwd_bwd_modules = extract  # type: ignore[assignment]
-
-    when_imported(_PARTITIONERS, attach, feature)
+    @around_when_imported("torch._functorch.partitioners", "_extract_fwd_bwd_modules", feature)
+    def extract(original: Any, *arguments: Any, num_fwd_outputs: int, **named: Any) -> Any:
+        forward, backward = original(*arguments, num_fwd_outputs=num_fwd_outputs, **named)
+        output: Any = forward.graph.output_node()
+        returned, saved = output.args[0][:num_fwd_outputs], output.args[0][num_fwd_outputs:]
+        if changed := {node: new for node in saved if (new := replace(node)) is not node}:
+            output.update_arg(0, (*returned, *[changed.get(node, node) for node in saved]))
+            values = {node.name: new.meta["val"] for node, new in changed.items()}
+            for received in backward.graph.find_nodes(op="placeholder"):
+                if received.name in values:
+                    received.meta = received.meta | {"val": values[received.name]}
+            forward.recompile()
+        return forward, backward
 
 
 def before_reinplacing(rewrite: Callable[[fx.Graph, Callable[[], object]], None], feature: str) -> None:
     """`rewrite(graph, refresh)` gets each graph once no pass will reorder it. `refresh` updates the nodes' values."""
 
-    def attach() -> None:
-        from torch._inductor.fx_passes import post_grad
-
-        original = post_grad.reinplace_inplaceable_ops
-
-        @functools.wraps(original)
-        def reinplace(updater: Any, graph: fx.Graph) -> None:
-            rewrite(graph, updater.incremental_update)
-            original(updater, graph)
-
-        post_grad.reinplace_inplaceable_ops = reinplace  # type: ignore[assignment]
-
-    when_imported(_POST_GRAD, attach, feature)
+    @around_when_imported("torch._inductor.fx_passes.post_grad", "reinplace_inplaceable_ops", feature)
+    def reinplace(original: Any, updater: Any, graph: fx.Graph) -> None:
+        rewrite(graph, updater.incremental_update)
+        original(updater, graph)
 
 
 @contextlib.contextmanager

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from triton_ops._compat import saved_sizes
 from triton_ops._compat.autograd import view_with_gradient
 from triton_ops.ops import channels_last
 from triton_ops.ops.arguments import MAX_RANK, check_tensor, describe, distinct_axes, fail, require
@@ -20,8 +19,6 @@ from triton_ops.runtime.calls import Job
 from triton_ops.shapes import at_least, at_most, is_certain, is_known, is_unknown
 from triton_ops.tiling.launch import Plan
 from triton_ops.tiling.layout import Layout
-
-saved_sizes.mend()
 
 
 def flip(

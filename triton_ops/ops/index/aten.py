@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from triton_ops._compat.overrides import INDEX_PUT
-from triton_ops.dtypes import FLOAT_DTYPES
+from triton_ops.dtypes import FLOAT_DTYPES, HALF_DTYPES
 from triton_ops.ops.aten import Match, Path, Route, accepted, need, need_tensor
 from triton_ops.ops.index import spellings
 from triton_ops.ops.index.cure import CURES as CURES
 from triton_ops.ops.index.cure import is_large_half_table
 from triton_ops.ops.index.rows import IndexSum
-from triton_ops.ops.index.spellings import HALF_DTYPES, Named
+from triton_ops.ops.index.spellings import Named
 from triton_ops.ops.index.writes import IndexAddInto
 from triton_ops.registration.destinations import refuse_repeats
 from triton_ops.tiling.grids import size_class

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from triton_ops._compat.autograd import GradientModes, autograd_function, needs_autograd, strided
+from triton_ops.dtypes import HALF_DTYPES
 from triton_ops.ops.aten import Cure, accepted, need
 from triton_ops.ops.index import spellings
 from triton_ops.ops.index.rows import IndexSum
-from triton_ops.ops.index.spellings import HALF_DTYPES, Named
+from triton_ops.ops.index.spellings import Named
 from triton_ops.ops.index.writes import index_add
 from triton_ops.registration.destinations import refuse_repeats
 from triton_ops.shapes import is_certain

@@ -12,7 +12,6 @@ from triton_ops.ops.arguments import MAX_RANK
 from triton_ops.ops.aten import accepted, axis_of, need, need_tensor
 from triton_ops.shapes import is_known
 
-HALF_DTYPES = (torch.float16, torch.bfloat16)
 _NOT_ROWS = "an index that does not name whole rows"
 
 
