@@ -23,10 +23,9 @@ def _handle(primitive: type[Primitive], op: Any, arguments: Sequence[Any], keywo
     tensors, options = primitive.signature.split(arguments)
     mesh = next(x.device_mesh for x in tensors if isinstance(x, DTensor))
     tensors = [_replica(x, mesh) if position in primitive.indices else x for position, x in enumerate(tensors)]
-    arguments, tensors = primitive.signature.join(tensors, options), [x for x in tensors if x is not None]
-    if not all(isinstance(x, DTensor) for x in tensors):
+    if not all(x is None or isinstance(x, DTensor) for x in tensors):
         raise RuntimeError(f"phi_triton: {op} got both DTensors and plain tensors; distribute all of them")
-    if any(x.device_mesh != mesh for x in tensors):
+    if any(x is not None and x.device_mesh != mesh for x in tensors):
         raise RuntimeError(f"phi_triton: {op} got DTensors on different meshes")
     if mesh.get_coordinate() is None:
         raise RuntimeError(f"phi_triton: {op} was called on a rank that is not in {mesh}")
@@ -36,7 +35,7 @@ def _handle(primitive: type[Primitive], op: Any, arguments: Sequence[Any], keywo
             return from_local(result.local, mesh, result.placements, result.shape)
         return type(result)(map(wrap, result)) if isinstance(result, list | tuple) else result
 
-    results = RULES[primitive](*arguments)
+    results = RULES[primitive](primitive(*options), *tensors)
     torch.autograd.graph.increment_version([tensors[position] for position in primitive.signature.written])
     return wrap(results)
 

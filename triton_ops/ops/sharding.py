@@ -1,7 +1,7 @@
 """What each family's `sharding.py` is written in. Importing this imports `torch.distributed.tensor`.
 
 A primitive takes shapes and lengths of the whole tensor, which a sharding strategy cannot rewrite for one shard. So a
-rule takes its arguments, brings the DTensors to placements that suit, and calls it on the local shards.
+rule takes the primitive and its DTensors, brings those to placements that suit, and calls it on the local shards.
 """
 
 import math
@@ -53,6 +53,16 @@ def moved(placements: Placements, axes: AxisMap, otherwise: Placement | None = N
     return tuple(map(move, placements))
 
 
+def shards_of(x: DTensor) -> Placements:
+    """x's own placements, with any partial sum added up."""
+    return allowed(x.placements, range(x.dim()), linear=False)
+
+
+def check_destination(out: DTensor) -> None:
+    if shards_of(out) != tuple(out.placements):
+        raise RuntimeError(f"phi_triton: a destination must be sharded or replicated, not {out.placements}")
+
+
 def same_axes(axes: Collection[int]) -> AxisMap:
     return {axis: axis for axis in axes}
 
@@ -60,6 +70,12 @@ def same_axes(axes: Collection[int]) -> AxisMap:
 def kept_axes(rank: int, axes: Sequence[int], keepdim: bool) -> AxisMap:
     kept = [axis for axis in range(rank) if axis not in axes]
     return same_axes(kept) if keepdim else {axis: position for position, axis in enumerate(kept)}
+
+
+def run_along(primitive: Primitive, x: DTensor, axes: Collection[int], linear: bool, shape: Any = None) -> Sharded:
+    """For a primitive that works along these axes, and leaves the others alone. `shape` is x's by default."""
+    placements = allowed(x.placements, set(range(x.dim())).difference(axes), linear)
+    return Sharded(primitive(to_local(x, placements)), placements, x.shape if shape is None else shape)
 
 
 def run_shaped(x: DTensor, axes: AxisMap, shape: Sequence[int], run: Callable[[Tensor, list[int]], Tensor]) -> Sharded:

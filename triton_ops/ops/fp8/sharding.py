@@ -16,7 +16,7 @@ from triton_ops.ops.fp8.arguments import MX_ROWS, WHOLE
 from triton_ops.ops.fp8.dequantize import Dequantize
 from triton_ops.ops.fp8.formula import is_swizzled, product_shape, scale_shape
 from triton_ops.ops.fp8.matmul import ScaledMatmul
-from triton_ops.ops.fp8.quantize import Quantize, SplitQuantize, StackQuantize
+from triton_ops.ops.fp8.quantize import Quantize, Quantizer, SplitQuantize, StackQuantize
 from triton_ops.ops.sharding import Rules, moved, same_axes
 from triton_ops.shapes import is_known
 from triton_ops.tiling.layout import ceil_div
@@ -39,39 +39,35 @@ def _kept(x: DTensor, blocks: Sequence[Sequence[int]], mx: bool) -> Placements:
     return tuple(p if type(p) is Shard and stays(p.dim) else Replicate() for p in x.placements)
 
 
-def _wrapped(
-    results: Sequence[Tensor], mesh: Any, placements: Placements, shape: Sequence[int], options: Sequence[Any]
-) -> list[DTensor]:
+def _wrapped(call: Quantizer, results: Sequence[Tensor], mesh: Any, placements: Placements, shape: Any) -> list[Any]:
     """q of this shape, and its scales."""
-    (q, scale), block, layout = results, options[0], options[3]
-    scales = from_local(scale, mesh, placements, scale_shape(shape, block, layout == "mx"), layout == "column")
+    (q, scale), layout = results, call.scale_layout
+    scales = from_local(scale, mesh, placements, scale_shape(shape, call.block, layout == "mx"), layout == "column")
     return [from_local(q, mesh, placements, shape), scales]
 
 
-def _quantize(x: DTensor, *options: Any) -> list[DTensor]:
-    block, _, _, layout, pair = options
-    placements, rank = _kept(x, [block, block[::-1]] if pair else [block], layout == "mx"), x.dim()
-    results = Quantize.op(to_local(x, placements), *options)
-    wrapped = _wrapped(results[:2], x.device_mesh, placements, x.shape, options)
-    if pair:
+def _quantize(call: Quantize, x: DTensor) -> list[DTensor]:
+    placements, rank = _kept(x, [call.block, call.block[::-1]][: 1 + call.pair], call.scale_layout == "mx"), x.dim()
+    results = call(to_local(x, placements))
+    wrapped = _wrapped(call, results[:2], x.device_mesh, placements, x.shape)
+    if call.pair:
         turned = moved(placements, {**same_axes(range(rank)), rank - 2: rank - 1, rank - 1: rank - 2})
-        wrapped += _wrapped(results[2:], x.device_mesh, turned, (*x.shape[:-2], x.shape[-1], x.shape[-2]), options)
+        wrapped += _wrapped(call, results[2:], x.device_mesh, turned, (*x.shape[:-2], x.shape[-1], x.shape[-2]))
     return wrapped
 
 
-def _stack_quantize(pieces: Sequence[DTensor], *options: Any) -> list[DTensor]:
-    placements = _kept(pieces[0], options[:1], options[3] == "mx")
-    results = StackQuantize.op([to_local(piece, placements) for piece in pieces], *options)
+def _stack_quantize(call: StackQuantize, *pieces: DTensor) -> list[DTensor]:
+    placements = _kept(pieces[0], [call.block], call.scale_layout == "mx")
+    results = call(*[to_local(piece, placements) for piece in pieces])
     stacked = moved(placements, {axis: axis + 1 for axis in range(pieces[0].dim())})
-    return _wrapped(results, pieces[0].device_mesh, stacked, (len(pieces), *pieces[0].shape), options)
+    return _wrapped(call, results, pieces[0].device_mesh, stacked, (len(pieces), *pieces[0].shape))
 
 
-def _split_quantize(x: DTensor, *options: Any) -> list[DTensor]:
-    placements = _kept(x, [(options[0][0], WHOLE)], options[3] == "mx")
-    results, wrapped = SplitQuantize.op(to_local(x, placements), *options), []
-    for position, length in enumerate(options[4]):
-        piece = results[2 * position : 2 * position + 2]
-        wrapped += _wrapped(piece, x.device_mesh, placements, (*x.shape[:-1], length), options)
+def _split_quantize(call: SplitQuantize, x: DTensor) -> list[DTensor]:
+    placements = _kept(x, [(call.block[0], WHOLE)], call.scale_layout == "mx")
+    results, wrapped = call(to_local(x, placements)), []
+    for q, scale, length in zip(results[::2], results[1::2], call.sections, strict=True):
+        wrapped += _wrapped(call, (q, scale), x.device_mesh, placements, (*x.shape[:-1], length))
     return wrapped
 
 
@@ -83,13 +79,12 @@ def _as_bytes(x: DTensor, placements: Placements) -> Tensor:
     return to_local(words, placements).view(x.dtype)
 
 
-def _dequantize(q: DTensor, scale: DTensor, block: Sequence[int], dtype: torch.dtype) -> DTensor:
-    placements = _kept(q, [block], is_swizzled(q, scale))
-    local = Dequantize.op(_as_bytes(q, placements), _as_bytes(scale, placements), block, dtype)
-    return from_local(local, q.device_mesh, placements, q.shape)
+def _dequantize(call: Dequantize, q: DTensor, scale: DTensor) -> DTensor:
+    placements = _kept(q, [call.block], is_swizzled(q, scale))
+    return from_local(call(_as_bytes(q, placements), _as_bytes(scale, placements)), q.device_mesh, placements, q.shape)
 
 
-def _scaled_matmul(a: DTensor, a_scale: DTensor, b: DTensor, b_scale: DTensor, *options: Any) -> DTensor:
+def _scaled_matmul(call: ScaledMatmul, a: DTensor, a_scale: DTensor, b: DTensor, b_scale: DTensor) -> DTensor:
     """Along each axis of the mesh, a's shard stays or else b's. The axis that is summed over is gathered."""
     shape, rows, everywhere = product_shape(a, b), Shard(a.dim() - 2), Replicate()
 
@@ -103,10 +98,10 @@ def _scaled_matmul(a: DTensor, a_scale: DTensor, b: DTensor, b_scale: DTensor, *
             for sizes in (a.shape, b.shape, shape)
         )
 
-    kept_a = _kept(a, [(options[0][0], WHOLE)], is_swizzled(a, a_scale))
-    kept_b = _kept(b, [(options[1][0], WHOLE)], is_swizzled(b, b_scale))
+    kept_a = _kept(a, [(call.a_block[0], WHOLE)], is_swizzled(a, a_scale))
+    kept_b = _kept(b, [(call.b_block[0], WHOLE)], is_swizzled(b, b_scale))
     left, right, result = zip(*map(placed, kept_a, kept_b), strict=True)
-    local = ScaledMatmul.op(*map(_as_bytes, (a, a_scale, b, b_scale), (left, left, right, right)), *options)
+    local = call(*map(_as_bytes, (a, a_scale, b, b_scale), (left, left, right, right)))
     return from_local(local, a.device_mesh, result, shape)
 
 

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,6 +28,7 @@ from triton_ops.ops.sharding import (
     moved,
     run_shaped,
     shard_start,
+    shards_of,
 )
 from triton_ops.shapes import is_known, is_unknown, reduced_shape
 
@@ -33,12 +36,19 @@ from triton_ops.shapes import is_known, is_unknown, reduced_shape
 _WIDE_DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128, torch.int64)
 
 
-def _sum(x: DTensor, kind: str, axes: Sequence[int], keepdim: bool, dtype: torch.dtype) -> Sharded:
+def _reduced(call: Any, x: DTensor, placements: Placements, *results: Tensor) -> tuple[Sharded, ...]:
+    """The results of a reduction over `call.axes`, from a shard of x under these placements."""
+    kept, shape = kept_axes(x.dim(), call.axes, call.keepdim), reduced_shape(x.shape, call.axes, call.keepdim)
+    return tuple(Sharded(result, moved(placements, kept), shape) for result in results)
+
+
+def _sum(call: Reduce, x: DTensor) -> Sharded:
+    kind, axes, keepdim, dtype = call.options
     placements = allowed(x.placements, range(x.dim()), linear=dtype == x.dtype)
     local, across = to_local(x, placements), mesh_axes_across(placements, axes)
     kept, shape = kept_axes(x.dim(), axes, keepdim), reduced_shape(x.shape, axes, keepdim)
     if not across:
-        return Sharded(Reduce.op(local, kind, axes, keepdim, dtype), moved(placements, kept), shape)
+        return Sharded(call(local), moved(placements, kept), shape)
     wide = torch.promote_types(dtype, torch.float32 if dtype.is_floating_point or dtype.is_complex else torch.int64)
     total = Reduce.op(local if wide == dtype else local.to(dtype), "sum", axes, keepdim, wide)
     if kind == "mean":  # shards may differ in length, so a mean of means would be wrong
@@ -56,21 +66,17 @@ def _identity(kind: str, dtype: torch.dtype) -> float:
     return limits[kind == "amin"]
 
 
-def _extremum(
-    x: DTensor, kind: str, axes: Sequence[int], keepdim: bool, dtype: torch.dtype, counted: bool
-) -> list[Sharded]:
-    placements = allowed(x.placements, range(x.dim()), linear=False)
-    local, across = to_local(x, placements), mesh_axes_across(placements, axes)
-    length = math.prod(local.shape[axis] for axis in axes)
+def _extremum(call: Reduce | CountedExtremum, x: DTensor) -> tuple[Sharded, ...]:
+    placements, kind, dtype, counted = shards_of(x), call.kind, call.dtype or x.dtype, type(call) is CountedExtremum
+    local, across = to_local(x, placements), mesh_axes_across(placements, call.axes)
+    length = math.prod(local.shape[axis] for axis in call.axes)
     if is_unknown(length == 0):
         require(kind, length != 0, lambda: "a shard whose length depends on data was assumed not to be empty")
     if length == 0:
-        out = local.new_full(reduced_shape(local.shape, axes, keepdim), _identity(kind, dtype), dtype=dtype)
+        out = local.new_full(reduced_shape(local.shape, call.axes, call.keepdim), _identity(kind, dtype), dtype=dtype)
         results = [out, torch.zeros_like(out, dtype=torch.int64)][: 1 + counted]
-    elif counted:
-        results = list(CountedExtremum.op(local, kind, axes, keepdim, dtype))
     else:
-        results = [Reduce.op(local, kind, axes, keepdim, dtype)]
+        results = call(local) if counted else [call(local)]
     if across:
         # An all-reduce of the maximum may drop a NaN, so every rank compares the candidates itself.
         mesh, own = x.device_mesh, results[0]
@@ -78,61 +84,35 @@ def _extremum(
         candidates = from_each_rank(words, mesh, across).view(dtype).squeeze(-1)
         out = Reduce.op(candidates, kind, [0], False, dtype)
         results = [out, *(add_up(counts * (own == out), mesh, across) for counts in results[1:])]
-    placements = moved(placements, kept_axes(x.dim(), axes, keepdim))
-    return [Sharded(result, placements, reduced_shape(x.shape, axes, keepdim)) for result in results]
+    return _reduced(call, x, placements, *results)
 
 
-def _reduce(x: DTensor, kind: str, axes: Sequence[int], keepdim: bool, dtype: torch.dtype) -> Sharded:
-    if kind in ("sum", "mean"):
-        return _sum(x, kind, axes, keepdim, dtype)
-    return _extremum(x, kind, axes, keepdim, dtype, counted=False)[0]
+def _indexed_extremum(call: IndexedExtremum, x: DTensor) -> tuple[Sharded, ...]:
+    placements = allowed(x.placements, kept_axes(x.dim(), call.axes, call.keepdim), linear=False)
+    return _reduced(call, x, placements, *call(to_local(x, placements)))
 
 
-def _counted_extremum(
-    x: DTensor, kind: str, axes: Sequence[int], keepdim: bool, dtype: torch.dtype | None = None
-) -> tuple[Sharded, ...]:
-    return tuple(_extremum(x, kind, axes, keepdim, dtype or x.dtype, counted=True))
+def _index_gradient(call: IndexGradient, out_grad: DTensor, indices: DTensor) -> Sharded:
+    kept = kept_axes(len(call.shape), [call.axis], indices.dim() == len(call.shape))
+    gradient = to_local(out_grad, allowed(indices.placements, kept.values()))
+    back = {new: old for old, new in kept.items()}
+    return run_shaped(indices, back, call.shape, lambda local, part: replace(call, shape=part)(gradient, local))
 
 
-def _indexed_extremum(x: DTensor, kind: str, axes: Sequence[int], keepdim: bool) -> tuple[Sharded, ...]:
-    kept = kept_axes(x.dim(), axes, keepdim)
-    placements, shape = allowed(x.placements, kept, linear=False), reduced_shape(x.shape, axes, keepdim)
-    results = IndexedExtremum.op(to_local(x, placements), kind, axes, keepdim)
-    return tuple(Sharded(result, moved(placements, kept), shape) for result in results)
-
-
-def _index_gradient(out_grad: DTensor, indices: DTensor, axis: int, shape: Sequence[int]) -> Sharded:
-    kept = kept_axes(len(shape), [axis], indices.dim() == len(shape))
-
-    def run(local: Tensor, local_shape: list[int]) -> Tensor:
-        gradient = to_local(out_grad, allowed(indices.placements, kept.values()))
-        return IndexGradient.op(gradient, local, axis, local_shape)
-
-    return run_shaped(indices, {new: old for old, new in kept.items()}, shape, run)
-
-
-def _per_segment(tensor: DTensor, x: DTensor, placements: Placements, axes: Sequence[int]) -> Tensor:
+def _per_segment(each: DTensor | None, x: DTensor, axes: Sequence[int]) -> Any:
     """Of a tensor with a value for each of x's segments, the part that goes with this rank's shard of x."""
-    return to_local(tensor, moved(placements, kept_axes(x.dim(), axes, tensor.dim() == x.dim())))
+    if each is None:
+        return None
+    return to_local(each, moved(shards_of(x), kept_axes(x.dim(), axes, each.dim() == x.dim())))
 
 
-def _tie_gradient(
-    x: DTensor,
-    out: DTensor,
-    out_grad: DTensor,
-    counts: DTensor | None,
-    axes: Sequence[int],
-    nan_equal: bool,
-    absolute: bool,
-) -> Sharded:
-    placements = allowed(x.placements, range(x.dim()), linear=False)
-    local, across = to_local(x, placements), mesh_axes_across(placements, axes)
-    extremum, gradient = (_per_segment(each, x, placements, axes) for each in (out, out_grad))
-    ties = None if counts is None else _per_segment(counts, x, placements, axes)
+def _tie_gradient(call: TieGradient, x: DTensor, *per_segment: DTensor | None) -> Sharded:
+    placements = shards_of(x)
+    local, across = to_local(x, placements), mesh_axes_across(placements, call.axes)
+    out, gradient, ties = (_per_segment(each, x, call.axes) for each in per_segment)
     if across and ties is None:
-        mask = TieGradient(axes, nan_equal, absolute).mask(local, extremum)
-        ties = add_up(Reduce.op(mask, "sum", axes, True, torch.int64), x.device_mesh, across)
-    return Sharded(TieGradient.op(local, extremum, gradient, ties, axes, nan_equal, absolute), placements, x.shape)
+        ties = add_up(Reduce.op(call.mask(local, out), "sum", call.axes, True, torch.int64), x.device_mesh, across)
+    return Sharded(call(local, out, gradient, ties), placements, x.shape)
 
 
 def _never_empty(local: Tensor, axes: Sequence[int]) -> Tensor:
@@ -148,14 +128,13 @@ def _merged(maxima: Tensor, totals: Tensor) -> tuple[Tensor, Tensor]:
     return top, (totals * (maxima - top).exp()).sum(0)
 
 
-def _saving_logsumexp(x: DTensor, axes: Sequence[int], keepdim: bool, dtype: torch.dtype) -> tuple[Sharded, ...]:
-    placements = allowed(x.placements, range(x.dim()), linear=False)
-    results = SavingLogSumExp.op(_never_empty(to_local(x, placements), axes), axes, keepdim, dtype)
-    if across := mesh_axes_across(placements, axes):
+def _saving_logsumexp(call: SavingLogSumExp, x: DTensor) -> tuple[Sharded, ...]:
+    placements = shards_of(x)
+    results = call(_never_empty(to_local(x, placements), call.axes))
+    if across := mesh_axes_across(placements, call.axes):
         maxima, totals = _merged(*from_each_rank(torch.stack(results[1:]), x.device_mesh, across).unbind(1))
-        results = (maxima + totals.log()).to(dtype), maxima, totals
-    placements, shape = moved(placements, kept_axes(x.dim(), axes, keepdim)), reduced_shape(x.shape, axes, keepdim)
-    return tuple(Sharded(result, placements, shape) for result in results)
+        results = (maxima + totals.log()).to(call.dtype), maxima, totals
+    return _reduced(call, x, placements, *results)
 
 
 def _own_labels(x: DTensor, placements: Placements, local: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -164,17 +143,17 @@ def _own_labels(x: DTensor, placements: Placements, local: Tensor, labels: Tenso
     return own, (own >= 0) & (own < local.shape[-1])
 
 
-def _cross_entropy(logits: DTensor, labels: DTensor, ignore_index: int) -> tuple[Sharded, ...]:
+def _cross_entropy(call: CrossEntropy, logits: DTensor, labels: DTensor) -> tuple[Sharded, ...]:
     """Where the classes are sharded, ranks exchange three numbers for each position."""
-    axes, placements = [labels.dim()], allowed(logits.placements, range(logits.dim()), linear=False)
+    axes, placements = [labels.dim()], shards_of(logits)
     of_labels, across = allowed(placements, range(labels.dim())), mesh_axes_across(placements, axes)
-    local, given, primitive = to_local(logits, placements), to_local(labels, of_labels), CrossEntropy(ignore_index)
+    local, given = to_local(logits, placements), to_local(labels, of_labels)
     if not across:
-        return tuple(Sharded(result, of_labels, labels.shape) for result in primitive(local, given))
+        return tuple(Sharded(result, of_labels, labels.shape) for result in call(local, given))
     own, is_held = _own_labels(logits, placements, local, given)
-    local, own, skipped = _never_empty(local, axes), own.masked_fill(~is_held, 0), ignored(given, ignore_index)
+    local, own, skipped = _never_empty(local, axes), own.masked_fill(~is_held, 0), ignored(given, call.ignore_index)
     # A label that is out of range fails on every rank, so none is left waiting for the others.
-    checked = own.masked_fill(primitive.out_of_range(given, logits.shape[-1]), -2).masked_fill(skipped, -1)
+    checked = own.masked_fill(call.out_of_range(given, logits.shape[-1]), -2).masked_fill(skipped, -1)
     _, maxima, totals = CrossEntropy(-1)(local, checked)
     picked = local.gather(-1, own.unsqueeze(-1)).squeeze(-1).to(totals.dtype).masked_fill(~is_held, 0)
     maxima, totals, picked = from_each_rank(torch.stack([maxima, totals, picked]), logits.device_mesh, across).unbind(1)
@@ -183,31 +162,23 @@ def _cross_entropy(logits: DTensor, labels: DTensor, ignore_index: int) -> tuple
     return tuple(Sharded(result, of_labels, labels.shape) for result in (loss, maxima, totals))
 
 
-def _softmax_gradient(
-    x: DTensor,
-    maxima: DTensor,
-    totals: DTensor,
-    out_grad: DTensor,
-    labels: DTensor | None,
-    axes: Sequence[int],
-    ignore_index: int,
-) -> Sharded:
-    placements = allowed(x.placements, range(x.dim()), linear=False)
-    local, given = to_local(x, placements), None if labels is None else _per_segment(labels, x, placements, axes)
-    if given is not None and mesh_axes_across(placements, axes):
-        own, is_held = _own_labels(x, placements, local, given)
-        given, ignore_index = own.masked_fill(~is_held, -2).masked_fill(ignored(given, ignore_index), -1), -1
-    values = [_per_segment(each, x, placements, axes) for each in (maxima, totals, out_grad)]
-    return Sharded(SoftmaxGradient.op(local, *values, given, axes, ignore_index), placements, x.shape)
+def _softmax_gradient(call: SoftmaxGradient, x: DTensor, *per_segment: DTensor | None) -> Sharded:
+    placements = shards_of(x)
+    local, (*values, labels) = to_local(x, placements), [_per_segment(each, x, call.axes) for each in per_segment]
+    if labels is not None and mesh_axes_across(placements, call.axes):
+        own, is_held = _own_labels(x, placements, local, labels)
+        labels = own.masked_fill(~is_held, -2).masked_fill(ignored(labels, call.ignore_index), -1)
+        call = replace(call, ignore_index=-1)
+    return Sharded(call(local, *values, labels), placements, x.shape)
 
 
 RULES: Rules = {
-    Reduce: _reduce,
-    CountedExtremum: _counted_extremum,
+    Reduce: lambda call, x: _sum(call, x) if call.kind in ("sum", "mean") else _extremum(call, x)[0],
+    CountedExtremum: _extremum,
     IndexedExtremum: _indexed_extremum,
     IndexGradient: _index_gradient,
     TieGradient: _tie_gradient,
-    LogSumExp: lambda *arguments: _saving_logsumexp(*arguments)[0],
+    LogSumExp: lambda call, x: _saving_logsumexp(SavingLogSumExp(*call.options), x)[0],
     SavingLogSumExp: _saving_logsumexp,
     CrossEntropy: _cross_entropy,
     SoftmaxGradient: _softmax_gradient,
