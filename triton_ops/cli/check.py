@@ -11,6 +11,7 @@ from torch import Tensor
 from triton_ops.cli import machine, tasks
 from triton_ops.cli.calls import tensors_in
 from triton_ops.cli.catalogue import CASES, CATALOGUE
+from triton_ops.dtypes import name_of
 from triton_ops.explain.report import format_table
 from triton_ops.ops.samples import Case
 from triton_ops.runtime import launcher
@@ -61,7 +62,7 @@ def case_tasks(device: torch.device) -> list[tasks.Task]:
 
 
 def label(case: Case) -> str:
-    return f"{case.op}, {str(case.dtype).removeprefix('torch.')}{', 64-bit' * case.far}"
+    return f"{case.op}, {name_of(case.dtype)}{', 64-bit' * case.far}"
 
 
 def run(ops: Collection[str] = ()) -> int:

@@ -18,11 +18,11 @@ from triton_ops.compiler.neighbours import (
     readers,
     reads_by_address,
     tensor_inputs,
-    value_of,
     writer,
 )
 from triton_ops.dtypes import ORDERED_DTYPES
 from triton_ops.registration import PRIMITIVES, Fusion, Primitive
+from triton_ops.registration.graph_views import value_of
 from triton_ops.registration.primitive import KEEPS_KERNEL
 from triton_ops.shapes import depends_on_data, is_certain, is_known
 

@@ -12,9 +12,9 @@ from torch import Tensor, fx
 from triton_ops._compat import inductor_graphs as inductor
 from triton_ops._compat.inductor_ops import divide
 from triton_ops.compiler.choice import Call, has_code_for
-from triton_ops.compiler.neighbours import value_of
 from triton_ops.dtypes import ORDERED_DTYPES
 from triton_ops.registration import Fusion
+from triton_ops.registration.graph_views import value_of
 
 aten = torch.ops.aten
 _MANTISSA_WIDTH = 23

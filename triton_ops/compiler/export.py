@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from triton_ops._compat import compilers
+from triton_ops.compiler.choice import returning_primitives
 from triton_ops.dtypes import HALF_DTYPES
-from triton_ops.registration import NAMESPACE, PRIMITIVES, Primitive
+from triton_ops.registration import NAMESPACE, Primitive
 
 
 def _rounded(x: Tensor) -> Tensor:
@@ -53,5 +54,4 @@ def export_decompositions() -> dict[Any, Callable[..., Any]]:
     """
     defaults = torch.export.default_decompositions()
     table = {op: decompose for op, decompose in defaults.items() if op.namespace == NAMESPACE}
-    traced = [primitive.functional if primitive.signature.written else primitive for primitive in PRIMITIVES]
-    return table | {primitive.op: _decomposition(primitive) for primitive in traced}  # type: ignore[arg-type]
+    return table | {op: _decomposition(cls) for op, cls in returning_primitives().items()}  # type: ignore[arg-type]

@@ -12,13 +12,12 @@ from torch import Tensor, fx
 
 from triton_ops._compat import inductor_graphs as inductor
 from triton_ops._compat.inductor_ops import stored, written
-from triton_ops._compat.mutations import on_fake_values
 from triton_ops.compiler import exact, views
 from triton_ops.compiler.choice import Call
-from triton_ops.compiler.neighbours import Neighbourhood, is_view, packet_of, value_of
+from triton_ops.compiler.neighbours import Neighbourhood, is_view, packet_of
 from triton_ops.dtypes import HALF_DTYPES, ORDERED_DTYPES, as_words
 from triton_ops.registration import Fusion
-from triton_ops.registration.graph_views import first_input
+from triton_ops.registration.graph_views import add_call, first_input, value_of
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
@@ -33,9 +32,7 @@ def _pass_through(node: fx.Node, op: Any, *arguments: Any) -> None:
     """The node's users get the op's result in its place."""
     users = list(node.users)
     with node.graph.inserting_after(node):
-        new = node.graph.call_function(op, arguments)
-    with on_fake_values(value_of(node)):
-        new.meta["val"] = op(*value_of(arguments))
+        new = add_call(node.graph, op, *arguments)
     for user in users:
         user.replace_input_with(node, new)
 
@@ -200,7 +197,6 @@ def flatten_searches(graph: fx.Graph) -> None:
                 # The axes of size 1 stay, for `keepdim`.
                 shape = [1] * (value_of(x).dim() - 1) + [-1]
                 with graph.inserting_before(node):
-                    flat = graph.call_function(aten.reshape.default, (x, shape))
-                with on_fake_values(value_of(x)):
-                    flat.meta = inductor.notes_for(flat, node) | {"val": value_of(x).reshape(shape)}
+                    flat = add_call(graph, aten.reshape.default, x, shape)
+                flat.meta = inductor.notes_for(flat, node)
                 node.replace_input_with(x, flat)

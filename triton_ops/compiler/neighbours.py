@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, fx
 
 from triton_ops._compat import inductor_graphs as inductor
-from triton_ops.registration.graph_views import first_input
+from triton_ops.registration.graph_views import first_input, value_of
 from triton_ops.shapes import is_dense_in
 
 aten = torch.ops.aten
@@ -21,10 +21,6 @@ PLAIN_PRODUCTS = (aten.mm, aten.addmm, aten.bmm, aten.baddbmm)
 _BY_ADDRESS = (aten.as_strided, aten.as_strided_scatter, aten.as_strided_copy, aten.resize, aten.resize_as)
 _CHANNELS_LAST = (0, 2, 3, 1)
 _BACKWARD_STAGE = 1 << 30
-
-
-def value_of(nodes: Any) -> Any:
-    return fx.map_arg(nodes, lambda node: node.meta.get("val"))
 
 
 def tensor_inputs(node: fx.Node) -> list[fx.Node]:

@@ -7,8 +7,8 @@ from torch import Tensor, fx
 
 from triton_ops._compat import inductor_graphs as inductor
 from triton_ops._compat.mutations import may_be_done_in_place, on_fake_values
-from triton_ops.compiler.neighbours import PLAIN_PRODUCTS, Neighbourhood, is_view, packet_of, readers, value_of, writer
-from triton_ops.registration.graph_views import first_input
+from triton_ops.compiler.neighbours import PLAIN_PRODUCTS, Neighbourhood, is_view, packet_of, readers, writer
+from triton_ops.registration.graph_views import first_input, value_of
 from triton_ops.shapes import is_certain, is_row_major
 from triton_ops.tiling.layout import VECTOR_BYTES
 

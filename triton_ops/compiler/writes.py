@@ -8,9 +8,9 @@ from torch import fx
 
 from triton_ops._compat.inductor_graphs import UNSET
 from triton_ops._compat.inductor_ops import written
-from triton_ops.compiler.neighbours import Neighbourhood, is_view, packet_of, readers, value_of, writer
+from triton_ops.compiler.neighbours import Neighbourhood, is_view, packet_of, readers, writer
 from triton_ops.registration import in_place
-from triton_ops.registration.graph_views import SCATTERS, first_input
+from triton_ops.registration.graph_views import SCATTERS, first_input, value_of
 from triton_ops.shapes import is_certain
 
 aten = torch.ops.aten

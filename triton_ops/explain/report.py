@@ -135,20 +135,11 @@ def _estimate_row(kernel: str, estimate: Estimate) -> tuple[str, ...]:
     )
 
 
-class _Recorder(launcher.Listener):
-    def __init__(self) -> None:
-        self.steps: list[Plan | Delegated | str] = []
-
-    def rehearsed(self, step: Plan | Delegated | str) -> None:
-        self.steps.append(step)
-
-
 def record_steps(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[Plan | Delegated | str]:
     """As `record_plans`, with the steps that are left to PyTorch among them."""
-    recorder = _Recorder()
-    with launcher.rehearsing(recorder), rerouting():
+    with launcher.rehearsing() as steps, rerouting():
         fn(*args, **kwargs)
-    return recorder.steps
+    return steps
 
 
 def record_plans(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[Plan | str]:
@@ -161,7 +152,7 @@ def compile_plan(plan: Plan, target: str, config: Config | None = None) -> list[
     from triton_ops.runtime.compiler import compile_launch
 
     hardware = TARGETS[target]
-    config = config or launcher.forced_config() or tuning.shipped_config(plan, hardware)
+    config = config or [tuning.shipped_config(plan, hardware), *launcher.active.runtime.configs][-1]
     launches = []
     for record in plan.schedule(config, hardware).launches:
         binary = compile_launch(record, hardware)

@@ -31,6 +31,11 @@ def require(op: str, condition: Any, message: Callable[[], str]) -> None:
         torch._check(condition, lambda: _message(op, message()))
 
 
+def checker(op: str, subject: Callable[[], str]) -> Callable[[Any, str], None]:
+    """`require`, for several conditions whose messages start alike. Each is given with the rest of its message."""
+    return lambda condition, reason: require(op, condition, lambda: f"{subject()} {reason}")
+
+
 def describe(name: str, tensor: Tensor) -> str:
     return f"{name} of shape {list(tensor.shape)}"
 

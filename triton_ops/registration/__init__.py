@@ -6,7 +6,7 @@ A public op is a composite: it checks its arguments, then asks for a view or a p
 
 from triton_ops.registration.composite import View, composite, under_cuda_autocast
 from triton_ops.registration.library import NAMESPACE
-from triton_ops.registration.primitive import Fusion, Primitive, Request
+from triton_ops.registration.primitive import Fusion, Primitive, Request, keep
 from triton_ops.registration.rules import PRIMITIVES, register
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "Request",
     "View",
     "composite",
+    "keep",
     "register",
     "under_cuda_autocast",
 ]

@@ -33,8 +33,7 @@ class View(NamedTuple):
 
     def run(self) -> Tensor:
         if active.runtime.rehearses:
-            for listener in active.runtime.listeners:
-                listener.rehearsed(self.op)
+            active.runtime.steps.append(self.op)
         return self.make(self.x)
 
 

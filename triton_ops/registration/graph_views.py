@@ -33,11 +33,19 @@ _QUERIES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default, aten
 
 
 def value_of(arguments: Any) -> Any:
-    return fx.map_arg(arguments, lambda node: node.meta["val"])
+    return fx.map_arg(arguments, lambda node: node.meta.get("val"))
 
 
 def first_input(node: fx.Node) -> fx.Node:
     return node.all_input_nodes[0]
+
+
+def add_call(graph: fx.Graph, op: Any, *arguments: Any) -> fx.Node:
+    """With its value, where the graph is inserting."""
+    node = graph.call_function(op, arguments)
+    with on_fake_values(value_of(first_input(node))):
+        node.meta["val"] = op(*value_of(arguments))
+    return node
 
 
 def is_view(node: fx.Node) -> bool:

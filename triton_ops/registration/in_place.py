@@ -12,7 +12,7 @@ from torch import fx
 
 from triton_ops._compat import inductor_graphs, mutations
 from triton_ops.registration import graph_views as views
-from triton_ops.registration.graph_views import WriteBack, base_of, first_input, readers, value_of
+from triton_ops.registration.graph_views import WriteBack, add_call, base_of, first_input, readers, value_of
 
 aten = torch.ops.aten
 
@@ -66,13 +66,6 @@ def _outlives_the_graph(back: WriteBack) -> bool:
     )
 
 
-def _add_call(graph: fx.Graph, op: Any, like: fx.Node, *arguments: Any) -> fx.Node:
-    node = graph.call_function(op, arguments)
-    with mutations.on_fake_values(value_of(like)):
-        node.meta["val"] = op(*value_of(arguments))
-    return node
-
-
 def _renew(node: fx.Node) -> None:
     """PyTorch 2.11 can overlook that a node's arguments have changed, and keep its old value. It sees a new node."""
     with node.graph.inserting_before(node):
@@ -98,7 +91,7 @@ class _Rewriter:
                 self._put_in_place(back, out)
             elif last.target in views.SCATTERS:
                 # Inductor would do it in place, and hand out the caller's memory as if it were the graph's.
-                last.update_arg(0, _add_call(self.graph, aten.clone.default, out, back.whole))
+                last.update_arg(0, add_call(self.graph, aten.clone.default, back.whole))
 
     def _put_in_place(self, back: WriteBack, out: fx.Node) -> None:
         write, last, base = back.nodes[0], back.nodes[-1], base_of(out)
@@ -113,7 +106,7 @@ class _Rewriter:
             return
         if op is aten.copy_.default and inductor_graphs.may_stay_unstored(base):
             return  # Inductor could write to a copy of it, and work it out again for its other readers
-        self.last_writes[base] = _add_call(self.graph, op, out, *arguments)
+        self.last_writes[base] = add_call(self.graph, op, *arguments)
         for reader, view in list(readers(last)):
             if _copies_onto_itself(reader, view, back):
                 reader.update_arg(1, base)

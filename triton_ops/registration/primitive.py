@@ -95,7 +95,7 @@ class Primitive:
         for layout in layouts:
             if 0 in layout.shape:
                 return ()
-        return (Job(self.plan(layouts), positions),)
+        return () if self.delegate else (Job(self.plan(layouts), positions),)
 
     def lower(self, *tensors: Any) -> Any:
         """The same in plain PyTorch, for devices without kernels, fusion and export. Sizes may be symbolic.
@@ -134,7 +134,7 @@ class Primitive:
 
     def save(self, ctx: Any, result: Any, *tensors: Any) -> None:
         """Keep on `ctx` what `backward` and `jvp` need."""
-        ctx.input_shape = tensors[0].shape
+        ctx.input_shape, ctx.input_dtype = tensors[0].shape, tensors[0].dtype
 
     def accept(self, gradient: Tensor | None) -> Tensor | None:
         """What `backward` gets in place of a result's gradient, which may be sparse."""
@@ -196,6 +196,12 @@ class Request(NamedTuple):
     def run(self) -> Any:
         result = self.finish(self.primitive(*self.inputs()))
         return result if self.keep is None else result[self.keep]
+
+
+def keep(ctx: Any, *tensors: Tensor | None) -> None:
+    """Save tensors for both `backward` and `jvp`."""
+    ctx.save_for_backward(*tensors)
+    ctx.save_for_forward(*tensors)
 
 
 def first_tensor(tensors: Sequence[Any]) -> Tensor:
@@ -291,5 +297,4 @@ def rehearse(runtime: Runtime, primitive: Primitive, tensors: Sequence[Any], res
 
     for job in primitive.jobs([x if x is None else layout(x) for x in (*tensors, *results_of(result))]):
         if not isinstance(job, Buffer):
-            for listener in runtime.listeners:
-                listener.rehearsed(job.plan if isinstance(job, Job) else job.cost)
+            runtime.steps.append(job.plan if isinstance(job, Job) else job.cost)

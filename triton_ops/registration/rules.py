@@ -49,7 +49,7 @@ def _check_declared(cls: type[Primitive], writes: bool) -> None:
     has_no_gradient = writes or not cls.differentiable
     needs = {
         **{f"`{method}`": defines(method) for method in ("allocate", "fits", "lower")},
-        "`plan` or `jobs`": defines("plan", "jobs"),
+        "`plan` or `jobs`": defines("plan", "jobs", "delegate"),
         "`repeatable`": hasattr(cls, "repeatable"),
         "`backward`": has_no_gradient or defines("backward"),
         "`jvp` or `linear = True`": has_no_gradient or cls.linear or defines("jvp"),

@@ -16,7 +16,7 @@ from triton_ops._compat.dispatch import untraced
 from triton_ops.dtypes import movable
 from triton_ops.registration import in_place
 from triton_ops.registration.destinations import ready_to_write, refuse_repeats
-from triton_ops.registration.graph_views import base_of, first_input, value_of, views_down_to
+from triton_ops.registration.graph_views import add_call, base_of, first_input, value_of, views_down_to
 from triton_ops.registration.library import define, library
 from triton_ops.registration.primitive import Fusion, Primitive, execute, run_ready
 
@@ -125,14 +125,11 @@ def _as_view_of_input(output: fx.Node, updated: dict[fx.Node, fx.Node]) -> fx.No
 
 def _with_old_values(saved: fx.Node) -> fx.Node:
     """A backward pass may work a value out again from an input, though the forward pass has overwritten that since."""
-    if not mutations.is_overwritten(base_of(saved)) or not isinstance(value := value_of(saved), Tensor):
+    if not mutations.is_overwritten(base_of(saved)) or not isinstance(value_of(saved), Tensor):
         return saved
     # As early as can be, so that the write can still be made in place.
     with saved.graph.inserting_after(max(saved, *saved.graph.find_nodes(op="placeholder"))):
-        snapshot = saved.graph.call_function(torch.ops.aten.clone.default, (saved,))
-    with mutations.on_fake_values(value):
-        snapshot.meta["val"] = value.clone()
-    return snapshot
+        return add_call(saved.graph, torch.ops.aten.clone.default, saved)
 
 
 mutations.replace_saved_tensors(_with_old_values, "gradients from the old values of what compiled code overwrites")

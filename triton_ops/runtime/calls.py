@@ -12,7 +12,7 @@ from triton_ops.dtypes import as_words, name_of
 from triton_ops.runtime import tuning
 from triton_ops.runtime.errors import BuildError
 from triton_ops.runtime.executor import Executor, Runner, TimingExecutor, picker
-from triton_ops.runtime.launcher import Listener, Runtime
+from triton_ops.runtime.launcher import Observer, Runtime
 from triton_ops.tiling.launch import Config, Delegated, Launch, Plan
 from triton_ops.tiling.layout import VECTOR_BYTES, Layout
 
@@ -77,12 +77,12 @@ class _Starter:
         if self.pick:
             tensors, addresses = self.pick(tensors), self.pick(addresses)
         if runtime.configs:
-            self._start(runtime.configs[-1], tensors, addresses, runtime.listeners)
+            self._start(runtime.configs[-1], tensors, addresses, runtime.observers)
         # Block sizes set the order of additions, so a deterministic run cannot let timings choose them.
         elif not self.tunable or torch.are_deterministic_algorithms_enabled():
-            self._start(self.shipped, tensors, addresses, runtime.listeners)
+            self._start(self.shipped, tensors, addresses, runtime.observers)
         elif self.tuned is not None:
-            self._start(self.tuned, tensors, addresses, runtime.listeners)
+            self._start(self.tuned, tensors, addresses, runtime.observers)
         else:
             self._start_tuned(runtime, tensors, addresses)
 
@@ -92,7 +92,7 @@ class _Starter:
         return bound
 
     def _start(
-        self, config: Config, tensors: Sequence[Tensor], addresses: Sequence[int], listeners: Sequence[Listener] = ()
+        self, config: Config, tensors: Sequence[Tensor], addresses: Sequence[int], observers: Sequence[Observer] = ()
     ) -> None:
         bound = self.bound.get(config) or self.bind(config)
         if bound.scratch_bytes:
@@ -100,8 +100,8 @@ class _Starter:
             tensors, addresses = [*tensors, *scratch], [*addresses, *map(_address, scratch)]
         for launch, runner in bound.launches:
             runner(tensors, addresses)
-            for listener in listeners:
-                listener.launched(launch, tensors)
+            for observer in observers:
+                observer(launch, tensors)
 
     def _start_tuned(self, runtime: Runtime, tensors: Sequence[Tensor], addresses: Sequence[int]) -> None:
         executor, plan = cast(TimingExecutor, self.executor), self.plan
@@ -113,10 +113,10 @@ class _Starter:
             # Every candidate writes all that the call does, and may do so again, so the call's own tensors serve.
             config = tuner.tune(plan, executor, functools.partial(self._start, tensors=tensors, addresses=addresses))
         try:
-            self._start(config or tuner.default(plan), tensors, addresses, runtime.listeners)
+            self._start(config or tuner.default(plan), tensors, addresses, runtime.observers)
             self.tuned = config
         except BuildError as error:
-            self._start(tuner.reject(plan, config or tuner.default(plan), error), tensors, addresses, runtime.listeners)
+            self._start(tuner.reject(plan, config or tuner.default(plan), error), tensors, addresses, runtime.observers)
 
 
 class PreparedCall:

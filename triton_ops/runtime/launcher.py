@@ -17,6 +17,10 @@ from triton_ops.runtime.tuning import Tuner
 from triton_ops.tiling.launch import Config, Delegated, Hardware, Launch, Plan
 
 ExecutorFactory = Callable[[torch.device], Executor | None]
+Observer = Callable[[Launch, Sequence[torch.Tensor]], None]
+"""Is called after each launch, with the tensors that its positions refer to. Tuning runs are left out."""
+Rehearsed = Plan | Delegated | str
+"""A plan that would run, a step that is left to PyTorch, or the name of an op that returns a view."""
 
 
 def interpreting() -> bool:
@@ -39,31 +43,21 @@ def default_executor(device: torch.device) -> Executor | None:
     return Gpu(device)
 
 
-class Listener:
-    """Hears what calls do. Override what is of interest."""
-
-    def launched(self, launch: Launch, tensors: Sequence[torch.Tensor]) -> None:
-        """After each launch, with the tensors that its positions refer to. Tuning runs are left out."""
-
-    def rehearsed(self, step: Plan | Delegated | str) -> None:
-        """In a rehearsal: a plan that would run, a step left to PyTorch, or the name of an op that returns a view."""
-
-
 class Runtime:
     """`make_executor` is asked for each device, and gives None where ops are to run as plain PyTorch.
 
-    A runtime that `rehearses` launches nothing. Its listeners hear the plans of calls on CPU and meta tensors.
+    A runtime that `rehearses` launches nothing. It notes in `steps` what calls on CPU and meta tensors would do.
     """
 
     def __init__(
         self,
         make_executor: ExecutorFactory = default_executor,
-        listeners: Sequence[Listener] = (),
+        observers: Sequence[Observer] = (),
         configs: Sequence[Config] = (),
         rehearses: bool = False,
     ) -> None:
         self.make_executor, self.rehearses = make_executor, rehearses
-        self.listeners = list(listeners)
+        self.observers, self.steps = list(observers), list[Rehearsed]()
         self.configs = list(configs)  # the last one, if any, stands in for tables and tuning
         self.calls = CallCache()
         self._executors: dict[torch.device, Executor] = {}
@@ -114,9 +108,9 @@ active = _Active()
 
 @contextlib.contextmanager
 def using(make_executor: ExecutorFactory | None = None) -> Iterator[Runtime]:
-    """Every thread runs under a new runtime, with nothing cached. It inherits listeners and a forced config."""
+    """Every thread runs under a new runtime, with nothing cached. It inherits observers and a forced config."""
     outer = _Active.runtime
-    _Active.runtime = Runtime(make_executor or outer.make_executor, outer.listeners, outer.configs)
+    _Active.runtime = Runtime(make_executor or outer.make_executor, outer.observers, outer.configs)
     try:
         yield _Active.runtime
     finally:
@@ -129,31 +123,26 @@ def _no_executor(device: torch.device) -> None:
 
 
 @contextlib.contextmanager
-def rehearsing(listener: Listener) -> Iterator[None]:
-    """This thread's calls tell `listener` their plans, in place of launching them."""
+def rehearsing() -> Iterator[list[Rehearsed]]:
+    """This thread's calls add their plans to the list, in place of launching them."""
     outer = dict(vars(active))
-    active.runtime = Runtime(_no_executor, [listener], rehearses=True)
+    active.runtime = Runtime(_no_executor, rehearses=True)
     try:
-        yield
+        yield active.runtime.steps
     finally:
         vars(active).clear()
         vars(active).update(outer)
 
 
-class _Observer(Listener):
-    def __init__(self, observer: Callable[[Launch, Sequence[torch.Tensor]], None]) -> None:
-        self.launched = observer  # type: ignore[method-assign, assignment]
-
-
 @contextlib.contextmanager
-def observe(observer: Callable[[Launch, Sequence[torch.Tensor]], None]) -> Iterator[None]:
-    """Call `observer` as a listener's `launched`, for launches in any thread."""
-    listeners, listener = _Active.runtime.listeners, _Observer(observer)
-    listeners.append(listener)
+def observe(observer: Observer) -> Iterator[None]:
+    """For launches in any thread."""
+    observers = _Active.runtime.observers
+    observers.append(observer)
     try:
         yield
     finally:
-        listeners.remove(listener)
+        observers.remove(observer)
 
 
 @contextlib.contextmanager
@@ -174,8 +163,3 @@ def executor_for(device: torch.device) -> Any:
 
 def clear_caches() -> None:
     active.runtime.clear()
-
-
-def forced_config() -> Config | None:
-    configs = _Active.runtime.configs
-    return configs[-1] if configs else None

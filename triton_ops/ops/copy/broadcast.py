@@ -14,6 +14,7 @@ from triton_ops.ops.arguments import (
     check_rank,
     check_result_size,
     check_tensor,
+    checker,
     describe,
     require,
     wrap_axis,
@@ -85,14 +86,7 @@ def broadcast_sizes(
     op: str, name: str, shape: Sequence[int], target: Sequence[int], source: str = "x"
 ) -> tuple[int, ...]:
     """`target` with each -1 replaced. `name` is the argument that it came from."""
-
-    def check(condition: object, reason: str) -> None:
-        require(
-            op,
-            condition,
-            lambda: f"{source} of shape {list(shape)} does not broadcast to {name} {list(target)}: {reason}",
-        )
-
+    check = checker(op, lambda: f"{source} of shape {list(shape)} does not broadcast to {name} {list(target)}:")
     check_rank(op, name, target)
     new = len(target) - len(shape)
     check(new >= 0, f"{source} has more axes")

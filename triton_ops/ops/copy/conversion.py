@@ -87,9 +87,6 @@ class Cast(Move):
         exact = self.dtype not in FLOAT8_DTYPES or (self.dtype == torch.float8_e4m3fn and x.dtype not in FLOAT8_DTYPES)
         return Fusion.COMPUTES if exact and x.dtype != torch.float8_e8m0fnu else Fusion.KEPT
 
-    def save(self, ctx: Any, result: Any, x: Tensor) -> None:
-        ctx.input_dtype = x.dtype
-
     def backward(self, ctx: Any, gradient: Tensor) -> Tensor:
         return gradient if gradient.dtype == ctx.input_dtype else Cast(ctx.input_dtype)(gradient)
 

@@ -17,6 +17,7 @@ from triton_ops.ops.arguments import (
     check_rank,
     check_result_size,
     check_tensor,
+    checker,
     describe,
     fail,
     require,
@@ -141,11 +142,7 @@ def split(x: Tensor, sections: Sequence[int], axis: int | None = None, *, dim: i
 
 @composite("split(Tensor x, SymInt[] sections, int axis=0) -> Tensor[]")
 def split_op(x: Tensor, sections: Sequence[int], axis: int = 0) -> Request | list[Tensor]:
-    def check(condition: object, reason: str) -> None:
-        require(
-            "split", condition, lambda: f"sections {list(sections)} for axis {axis} of {describe('x', x)}: {reason}"
-        )
-
+    check = checker("split", lambda: f"sections {list(sections)} for axis {axis} of {describe('x', x)}:")
     check_tensor("split", "x", x)
     axis = _existing_axis("split", "x", x, axis)
     check_list_length("split", "sections", len(sections))

@@ -13,9 +13,7 @@ from triton_ops.ops.copy.reshape import Copy
 from triton_ops.ops.copy.slices import TakeSlice
 from triton_ops.ops.spelling import OPS
 from triton_ops.registration import Fusion, Primitive, register
-from triton_ops.runtime.calls import Job
 from triton_ops.shapes import is_certain, is_known
-from triton_ops.tiling.layout import Layout
 
 _Term = tuple[Tensor, dict[int, int]]  # with the index at which it starts along some axes
 _MOST_TERMS_PARTED = 9  # each axis trebles them
@@ -46,9 +44,6 @@ class Fold(Primitive):
 
     def fits(self, gradient: Tensor) -> bool:
         return len(self.paddings) == 2 * gradient.dim()
-
-    def jobs(self, layouts: Sequence[Layout]) -> Sequence[Job]:
-        return ()
 
     def delegate(self, gradient: Tensor) -> Tensor:
         return _folded(gradient, self.margins, self.mode)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from triton_ops._compat.tensors import outside_tracing
 from triton_ops.dtypes import as_words, movable
-from triton_ops.ops.arguments import check_result_size, check_tensor, describe, fail, require
+from triton_ops.ops.arguments import check_result_size, check_tensor, checker, describe, fail
 from triton_ops.ops.copy.conversion import Cast
 from triton_ops.ops.copy.margins import Fold
 from triton_ops.ops.copy.moves import restored, row_major_clone
@@ -78,9 +78,7 @@ def _holds(dtype: torch.dtype, value: complex) -> bool:
 
 
 def _check_axis(x: Tensor, paddings: Sequence[int], mode: str, axis: int) -> None:
-    def check(condition: object, reason: str) -> None:
-        require("pad", condition, lambda: f"paddings {list(paddings)} for {describe('x', x)}: on axis {axis}, {reason}")
-
+    check = checker("pad", lambda: f"paddings {list(paddings)} for {describe('x', x)}: on axis {axis},")
     size = kept = x.shape[axis]
     pair = paddings[2 * axis : 2 * axis + 2]
     for padding in pair:

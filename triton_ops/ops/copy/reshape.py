@@ -12,7 +12,16 @@ from torch import Tensor
 from triton_ops._compat.autograd import strided
 from triton_ops._compat.eager_strides import viewable
 from triton_ops.ops import channels_last
-from triton_ops.ops.arguments import check_rank, check_result_size, check_tensor, describe, fail, require, wrap_axis
+from triton_ops.ops.arguments import (
+    check_rank,
+    check_result_size,
+    check_tensor,
+    checker,
+    describe,
+    fail,
+    require,
+    wrap_axis,
+)
 from triton_ops.ops.copy import plan as planners
 from triton_ops.ops.copy.moves import Move, any_dtype, row_major_clone
 from triton_ops.ops.spelling import OPS, either
@@ -42,10 +51,7 @@ def reshape_op(x: Tensor, shape: Sequence[int]) -> View | Request:
 @cached_unless_symbolic
 def _resolve(shape: Sequence[int], target: Sequence[int]) -> tuple[int, ...]:
     """Replace the -1, and any 0 that stands for one of x's sizes."""
-
-    def check(condition: object, reason: str) -> None:
-        require("reshape", condition, lambda: f"shape {list(target)} does not fit x of shape {list(shape)}: {reason}")
-
+    check = checker("reshape", lambda: f"shape {list(target)} does not fit x of shape {list(shape)}:")
     check_rank("reshape", "shape", target)
     inferred = [axis for axis, size in enumerate(target) if is_known(size == -1)]
     check(len(inferred) <= 1, "only one size may be -1")

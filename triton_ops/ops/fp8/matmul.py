@@ -14,9 +14,7 @@ from triton_ops.ops.fp8.dequantize import Dequantize
 from triton_ops.ops.fp8.formula import product_shape, with_every_axis
 from triton_ops.ops.spelling import OPS
 from triton_ops.registration import Primitive, composite, register
-from triton_ops.runtime.calls import Job
 from triton_ops.shapes import is_known
-from triton_ops.tiling.layout import Layout
 
 
 def fp8_matmul(
@@ -97,9 +95,6 @@ class ScaledMatmul(Primitive):
         sizes = zip(a.shape[:-2], b.shape[:-2], strict=True)
         broadcast = all(size == other or 1 in (size, other) for size, other in sizes)
         return broadcast and a.shape[-1] == b.shape[-1] and left.fits(a, a_scale) and right.fits(b, b_scale)
-
-    def jobs(self, layouts: Sequence[Layout]) -> Sequence[Job]:
-        return ()
 
     def flops(self, a: Tensor, a_scale: Tensor, b: Tensor, b_scale: Tensor) -> int:
         return 2 * math.prod(product_shape(a, b)) * a.shape[-1]

@@ -88,6 +88,9 @@ class Quantizer(Primitive):
         longest = MOST_HELD if len(whole) == 2 else MOST_HELD_ACROSS
         return Fusion.KEPT if is_certain(math.prod(whole) <= longest) else Fusion.REREADS
 
+    def batched(self, batch: int) -> Primitive:
+        return self
+
     def _quantized(self, x: Tensor) -> tuple[Tensor, Tensor]:
         return formula.fp8_quantize(x, self.block, self.dtype, self.power_of_two, self.scale_layout)
 
@@ -166,9 +169,6 @@ class Quantize(Quantizer):
 
     def fusion(self, *tensors: Tensor) -> Fusion:
         return self._fusion(tensors[0], True) if self.pair else super().fusion(*tensors)
-
-    def vmap(self, batch: int, x: Tensor) -> list[Tensor]:
-        return self(x)
 
 
 def fp8_stack_quantize(
@@ -296,6 +296,3 @@ class SplitQuantize(Quantizer):
 
     def lower(self, x: Tensor) -> list[Tensor]:
         return [result for piece in x.split(list(self.sections), -1) for result in self._quantized(piece)]
-
-    def vmap(self, batch: int, x: Tensor) -> list[Tensor]:
-        return self(x)

@@ -16,7 +16,6 @@ from triton_ops.ops.index import spellings
 from triton_ops.ops.index.cure import CURES as CURES
 from triton_ops.ops.index.cure import is_large_half_table
 from triton_ops.ops.index.rows import IndexSum
-from triton_ops.ops.index.spellings import Named
 from triton_ops.ops.index.writes import IndexAddInto
 from triton_ops.registration.destinations import refuse_repeats
 from triton_ops.tiling.grids import size_class
@@ -59,8 +58,8 @@ class _Embedded(_Summed):
         return is_large_half_table(self.tensors[0])
 
 
-def _added(theirs: str, x: Tensor, named: Named, rows: Tensor, alpha: Any = 1) -> Match:
-    rows, in_place = spellings.rows_for(x, named, rows, alpha), theirs.endswith("_")
+def _added(theirs: str, x: Tensor, *others: Any, **options: Any) -> Match:
+    (named, rows, alpha), in_place = spellings.ADDITIONS[theirs.rstrip("_")](x, *others, **options), theirs[-1] == "_"
     if in_place:
         accepted(refuse_repeats, x)
     table = accepted(x.view, named.table_shape(x.shape)) if len(named.parts) > 1 else x
@@ -71,19 +70,6 @@ def _added(theirs: str, x: Tensor, named: Named, rows: Tensor, alpha: Any = 1) -
         request = IndexSum(axis, table.shape[axis], alpha, False).on(rows, index, table)
     arguments = {"axis": axis, "alpha": alpha, "in_place": in_place}
     return _Summed(request, "index_add", arguments, theirs, (table, index, rows))
-
-
-def index_add(theirs: str, x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Match:
-    return _added(theirs, x, spellings.along(x, dim, index), source, alpha)
-
-
-def scatter_add(theirs: str, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Match:
-    return _added(theirs, x, spellings.broadcast(x, dim, index), source)
-
-
-def index_put(x: Tensor, indices: Any, values: Tensor, accumulate: bool = False, unsafe: bool = False) -> Match:
-    need(accumulate, "an assignment that adds nothing")
-    return _added("index_put_", x, spellings.subscripted(x, indices), values)
 
 
 def embedding_gradient(gradient: Tensor, index: Tensor, size: int, padding_idx: int, by_frequency: bool) -> Match:
@@ -121,16 +107,17 @@ def _adds_halves(x: Tensor, indices: Any, values: Tensor, accumulate: bool = Fal
     return accumulate and x.dtype in HALF_DTYPES
 
 
-def _both(name: str, match: Any, spelling: str) -> dict[Any, Route]:
+def _both(name: str, spelling: str) -> dict[Any, Route]:
     return {
-        getattr(aten, op).default: Route(name, size, partial(match, op), inexact=_is_half, spellings=[spelling])
+        getattr(aten, op).default: Route(name, size, partial(_added, op), inexact=_is_half, spellings=[spelling])
         for op, size in ((name, _size), (f"{name}_", _in_place_size))
     }
 
 
+_put = partial(_added, "index_put_")
 ROUTES = {
-    **_both("index_add", index_add, "index_select"),
-    **_both("scatter_add", scatter_add, "gather"),
-    INDEX_PUT: Route("index_put", _put_size, index_put, inexact=_adds_halves, spellings=["index"], cpu_indices=True),
+    **_both("index_add", "index_select"),
+    **_both("scatter_add", "gather"),
+    INDEX_PUT: Route("index_put", _put_size, _put, inexact=_adds_halves, spellings=["index"], cpu_indices=True),
     aten.embedding_dense_backward.default: Route("embedding", _embedding_size, embedding_gradient),
 }

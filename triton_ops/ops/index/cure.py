@@ -84,8 +84,9 @@ def _embedding(x: Tensor, index: Tensor, padding_idx: int = -1, *options: bool) 
     return _looked_up(x, spellings.subscripted(x, [index]), lambda table: aten.embedding(table, index), padding_idx)
 
 
-def _added(in_place: bool, x: Tensor, named: Named, rows: Tensor, alpha: Any = 1) -> Tensor:
-    rows, index = spellings.rows_for(x, named, rows, alpha), named.entries(x.shape, x.device)
+def _added(name: str, in_place: bool, x: Tensor, *others: Any, **options: Any) -> Tensor:
+    named, rows, alpha = spellings.ADDITIONS[name](x, *others, **options)
+    index = named.entries(x.shape, x.device)
     if in_place:
         accepted(refuse_repeats, x)
         if len(named.parts) == 1 and not needs_autograd([x, rows]):
@@ -94,19 +95,6 @@ def _added(in_place: bool, x: Tensor, named: Named, rows: Tensor, alpha: Any = 1
     if in_place or named.wraps:  # `index_put` keeps x's strides
         return (x if in_place else torch.empty_like(x)).copy_(result.view(x.shape))
     return result
-
-
-def _index_add(in_place: bool, x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Tensor:
-    return _added(in_place, x, spellings.along(x, dim, index), source, alpha)
-
-
-def _scatter_add(in_place: bool, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    return _added(in_place, x, spellings.broadcast(x, dim, index), source)
-
-
-def _index_put(in_place: bool, x: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Tensor:
-    need(accumulate)
-    return _added(in_place, x, spellings.subscripted(x, indices), values)
 
 
 def _in_halves(name: str, function: Callable[..., Tensor], needs_gradient: bool = True) -> Cure:
@@ -123,8 +111,8 @@ CURES = {
     aten.index.Tensor: _in_halves("index_put", _index),
     aten.embedding.default: _in_halves("embedding", _embedding),
     **{
-        getattr(aten, name + "_" * in_place).default: _in_halves(name, partial(function, in_place), False)
-        for name, function in (("index_add", _index_add), ("scatter_add", _scatter_add), ("index_put", _index_put))
+        getattr(aten, name + "_" * in_place).default: _in_halves(name, partial(_added, name, in_place), False)
+        for name in spellings.ADDITIONS
         for in_place in (False, True)
     },
 }

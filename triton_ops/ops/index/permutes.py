@@ -10,10 +10,10 @@ from triton_ops.ops.arguments import check_device
 from triton_ops.ops.index import plain, typical
 from triton_ops.ops.index.checks import check_axes, check_index, check_shape, check_summed, check_weights
 from triton_ops.ops.index.plan.choices import CombineRows, DotRows, SpreadRows
-from triton_ops.ops.index.rows import keep, summed
+from triton_ops.ops.index.rows import summed
 from triton_ops.ops.index.segments import sum_of_tangents
 from triton_ops.ops.spelling import OPS
-from triton_ops.registration import Primitive, Request, composite, register
+from triton_ops.registration import Primitive, Request, composite, keep, register
 from triton_ops.runtime.calls import Job
 from triton_ops.shapes import at_least
 

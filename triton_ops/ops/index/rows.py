@@ -11,19 +11,13 @@ from torch import Tensor
 from triton_ops.ops.arguments import check_device
 from triton_ops.ops.copy.moves import row_major_clone
 from triton_ops.ops.index import plain, typical
-from triton_ops.ops.index.checks import (
-    check_in_range,
-    check_rows,
-    check_summed,
-    indexed_axis,
-    taken_shape,
-)
+from triton_ops.ops.index.checks import check_in_range, check_rows, check_summed, indexed_axis, taken_shape
 from triton_ops.ops.index.plan.keys import flat, key_bytes
 from triton_ops.ops.index.plan.moves import MoveRows
 from triton_ops.ops.index.plan.sums import Placed, SumRuns
 from triton_ops.ops.index.sorting import sorting_jobs
 from triton_ops.ops.spelling import OPS, either
-from triton_ops.registration import Fusion, Primitive, Request, composite, register
+from triton_ops.registration import Fusion, Primitive, Request, composite, keep, register
 from triton_ops.runtime.calls import Buffer, Job, Step
 from triton_ops.tiling.layout import Layout
 
@@ -85,11 +79,6 @@ def summed(adding: Callable[..., Tensor], gradient: Tensor, *others: Any) -> Ten
     if gradient.itemsize > 1:
         return adding(gradient, *others)
     return adding(gradient.float(), *others).to(gradient.dtype)
-
-
-def keep(ctx: Any, *tensors: Tensor | None) -> None:
-    ctx.save_for_backward(*tensors)
-    ctx.save_for_forward(*tensors)
 
 
 @register("_index_select(Tensor x, Tensor index, int axis, bool skip_negative) -> Tensor")

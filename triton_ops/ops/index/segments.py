@@ -21,10 +21,10 @@ from triton_ops.ops.index.checks import (
 from triton_ops.ops.index.plan.choices import DotRows
 from triton_ops.ops.index.plan.keys import Untuned, search
 from triton_ops.ops.index.plan.sums import Placed, SumRuns
-from triton_ops.ops.index.rows import IndexSelect, keep
+from triton_ops.ops.index.rows import IndexSelect
 from triton_ops.ops.index.sorting import GroupBy
 from triton_ops.ops.spelling import OPS
-from triton_ops.registration import Primitive, Request, composite, register
+from triton_ops.registration import Primitive, Request, composite, keep, register
 from triton_ops.runtime.calls import Job
 from triton_ops.tiling.layout import Layout
 

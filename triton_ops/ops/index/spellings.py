@@ -1,7 +1,7 @@
 """PyTorch's ways of naming rows, as one index along one axis. Sizes may be symbolic."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -76,15 +76,28 @@ def subscripted(x: Tensor, indices: Sequence[Tensor | None]) -> Named:
     return _checked(x, Named(axes[0], [part for part in indices if part is not None], wraps=True))
 
 
-def rows_for(x: Tensor, named: Named, rows: Tensor, alpha: Any = 1) -> Tensor:
-    """What is added to x. Only an assignment broadcasts it."""
+def _rows_for(x: Tensor, named: Named, rows: Tensor, alpha: Any = 1) -> tuple[Named, Tensor, Any]:
+    """Only an assignment broadcasts what it adds."""
     shape = named.taken_shape(x.shape)
     need(rows.dtype == x.dtype and rows.device == x.device and not isinstance(alpha, bool | complex))
     need(not isinstance(alpha, int | float) or abs(alpha) <= torch.finfo(x.dtype).max)
     if named.wraps:
-        return accepted(rows.expand, shape)
+        return named, accepted(rows.expand, shape), alpha
     need(rows.dim() == len(shape) and all(is_known(a == b) for a, b in zip(rows.shape, shape, strict=True)))
-    return rows
+    return named, rows, alpha
+
+
+def _index_put(x: Tensor, indices: Any, values: Tensor, accumulate: bool = False, unsafe: bool = False) -> Any:
+    need(accumulate, "an assignment that adds nothing")
+    return _rows_for(x, subscripted(x, indices), values)
+
+
+ADDITIONS: dict[str, Callable[..., tuple[Named, Tensor, Any]]] = {
+    "index_add": lambda x, dim, index, source, alpha=1: _rows_for(x, along(x, dim, index), source, alpha),
+    "scatter_add": lambda x, dim, index, source: _rows_for(x, broadcast(x, dim, index), source),
+    "index_put": _index_put,
+}
+"""From the arguments of each ATen op, or of its form in place: the rows of x, what is added to them, and alpha."""
 
 
 def without_padding(index: Tensor, padding_idx: int) -> tuple[Tensor, bool]:

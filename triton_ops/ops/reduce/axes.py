@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from triton_ops.ops.arguments import check_dtype, check_tensor, describe, distinct_axes, require
+from triton_ops.registration import Primitive
+from triton_ops.shapes import reduced_shape
 
 
 def reduced_axes(op: str, x: Tensor, axis: Sequence[int] | None, dtypes: Collection[torch.dtype]) -> list[int]:
@@ -34,5 +37,22 @@ def with_kept_axes(per_segment: Tensor, rank: int, axes: Sequence[int]) -> Tenso
     return per_segment
 
 
-def after_batch(axes: Sequence[int]) -> list[int]:
-    return [axis + 1 for axis in axes]
+class AlongAxes(Primitive):
+    """Works on each segment of x, which is the elements along `axes`."""
+
+    axes: Sequence[int]
+    repeatable = True
+
+    def batched(self, batch: int) -> Primitive:
+        return replace(self, axes=[axis + 1 for axis in self.axes])  # type: ignore[type-var]
+
+
+class SegmentGradient(AlongAxes):
+    """Has x's shape. Its other tensors have a value for each segment, with the kept axes or without."""
+
+    def allocate(self, x: Tensor, *per_segment: Tensor | None) -> Tensor:
+        return x.new_empty(x.shape)
+
+    def fits(self, x: Tensor, *per_segment: Tensor | None) -> bool:
+        shapes = [reduced_shape(x.shape, self.axes, keepdim) for keepdim in (False, True)]
+        return all(each is None or list(each.shape) in shapes for each in per_segment)

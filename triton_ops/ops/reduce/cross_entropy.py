@@ -13,7 +13,7 @@ from triton_ops.ops.arguments import check_device, check_dtype, check_tensor, de
 from triton_ops.ops.reduce.plan.exponentials import CrossEntropyPlan
 from triton_ops.ops.reduce.softmax import SoftmaxGradient, ignored, logarithm, maxima_and_totals, wide_dtype
 from triton_ops.ops.spelling import OPS
-from triton_ops.registration import Primitive, Request, composite, register
+from triton_ops.registration import Primitive, Request, composite, keep, register
 from triton_ops.shapes import is_known
 from triton_ops.tiling.launch import Plan
 from triton_ops.tiling.layout import Layout
@@ -94,8 +94,7 @@ class CrossEntropy(Primitive):
 
     def save(self, ctx: Any, result: Any, logits: Tensor, labels: Tensor) -> None:
         ctx.mark_non_differentiable(*result[1:])
-        ctx.save_for_backward(logits, *result[1:], labels)
-        ctx.save_for_forward(logits, *result[1:], labels)
+        keep(ctx, logits, *result[1:], labels)
 
     def backward(self, ctx: Any, gradient: Tensor, *_kept: None) -> tuple[Tensor, None]:
         *saved, labels = ctx.saved_tensors

@@ -21,6 +21,7 @@ from triton_ops.ops.reduce.plan.ties import LONGEST_UNCOUNTED_SEGMENT
 from triton_ops.ops.reduce.reductions import CountedExtremum, Reduce
 from triton_ops.ops.reduce.ties import TieGradient
 from triton_ops.ops.torch_layouts import from_order, in_order, tie_gradient_order
+from triton_ops.registration import keep
 from triton_ops.shapes import is_certain
 
 aten = torch.ops.aten
@@ -48,8 +49,7 @@ def forward(ctx: Any, extremum: Extremum, modes: GradientModes, x: Tensor) -> Te
         results = [Reduce(kind, axes, keepdim, x.dtype)(x)] if uncounted else CountedExtremum(kind, axes, keepdim)(x)
     ctx.options = tuple(extremum)
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(x, *results)
-    ctx.save_for_forward(x, *results)
+    keep(ctx, x, *results)
     return results[0]
 
 

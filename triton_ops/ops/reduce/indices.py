@@ -1,7 +1,7 @@
 """max_with_index, min_with_index, argmax and argmin."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from triton_ops.dtypes import ORDERED_DTYPES
-from triton_ops.ops.reduce.axes import extremum_axes, with_kept_axes
+from triton_ops.ops.reduce.axes import AlongAxes, extremum_axes, with_kept_axes
 from triton_ops.ops.reduce.plan.indices import IndexedReduction, IndexGradientPlan
 from triton_ops.ops.spelling import OPS, either, required
-from triton_ops.registration import Fusion, Primitive, Request, composite, register
+from triton_ops.registration import Fusion, Primitive, Request, composite, keep, register
 from triton_ops.shapes import reduced_shape
 from triton_ops.tiling.launch import Plan
 from triton_ops.tiling.layout import Layout
@@ -71,13 +71,12 @@ for _op in ("argmax", "argmin"):
 
 @register("_indexed_extremum(Tensor x, str kind, int[] axes, bool keepdim) -> (Tensor, Tensor)")
 @dataclass
-class IndexedExtremum(Primitive):
+class IndexedExtremum(AlongAxes):
     """An extremum and its first place in its segment, counted in row-major order. A NaN is beyond every number."""
 
     kind: str  # amax or amin
     axes: Sequence[int]  # ascending
     keepdim: bool
-    repeatable = True
 
     def allocate(self, x: Tensor) -> tuple[Tensor, Tensor]:
         shape = reduced_shape(x.shape, self.axes, self.keepdim)
@@ -98,8 +97,7 @@ class IndexedExtremum(Primitive):
 
     def save(self, ctx: Any, result: Any, x: Tensor) -> None:
         ctx.input_shape = x.shape
-        ctx.save_for_backward(result[1])
-        ctx.save_for_forward(result[1])
+        keep(ctx, result[1])
 
     def backward(self, ctx: Any, gradient: Tensor, _index_gradient: None) -> Tensor:
         """Only `argmax` reduces several axes, and it drops the values."""
@@ -108,9 +106,6 @@ class IndexedExtremum(Primitive):
     def jvp(self, ctx: Any, tangent: Tensor) -> tuple[Tensor, None]:
         (indices,) = ctx.saved_tensors
         return _picked(tangent, indices, self.axes).view(indices.shape), None
-
-    def batched(self, batch: int) -> Primitive:
-        return replace(self, axes=[axis + 1 for axis in self.axes])
 
 
 @register("_index_gradient(Tensor out_grad, Tensor indices, int axis, SymInt[] shape) -> Tensor")
@@ -141,8 +136,7 @@ class IndexGradient(Primitive):
 
     def save(self, ctx: Any, result: Any, out_grad: Tensor, indices: Tensor) -> None:
         ctx.input_shape = out_grad.shape
-        ctx.save_for_backward(indices)
-        ctx.save_for_forward(indices)
+        keep(ctx, indices)
 
     def backward(self, ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         (indices,) = ctx.saved_tensors

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -10,11 +10,11 @@ from torch import Tensor
 
 from triton_ops.dtypes import FLOAT_DTYPES
 from triton_ops.ops.arguments import check_result_dtype, default_sum_dtype
-from triton_ops.ops.reduce.axes import after_batch, reduced_axes
+from triton_ops.ops.reduce.axes import AlongAxes, reduced_axes
 from triton_ops.ops.reduce.plan.exponentials import LogSumExpPlan
 from triton_ops.ops.reduce.softmax import SoftmaxGradient, logarithm, maxima_and_totals, wide_dtype
 from triton_ops.ops.spelling import OPS, Axes, either_axes
-from triton_ops.registration import Fusion, Primitive, Request, composite, register, under_cuda_autocast
+from triton_ops.registration import Fusion, Request, composite, keep, register, under_cuda_autocast
 from triton_ops.shapes import reduced_shape
 from triton_ops.tiling.launch import Plan
 from triton_ops.tiling.layout import Layout
@@ -50,12 +50,10 @@ def logsumexp_op(
 
 
 @dataclass
-class _LogSumExp(Primitive):
+class _LogSumExp(AlongAxes):
     axes: Sequence[int]
     keepdim: bool
     dtype: torch.dtype
-
-    repeatable = True
 
     def fits(self, x: Tensor) -> bool:
         return True
@@ -77,8 +75,7 @@ class _LogSumExp(Primitive):
     def save(self, ctx: Any, result: Any, x: Tensor) -> None:
         kept = result[1:] if type(result) is tuple else ()
         ctx.mark_non_differentiable(*kept)
-        ctx.save_for_backward(x, *kept)
-        ctx.save_for_forward(x, *kept)
+        keep(ctx, x, *kept)
 
     def backward(self, ctx: Any, gradient: Tensor, *_kept: None) -> Tensor:
         return SoftmaxGradient(self.axes)(*self._saved(ctx), gradient, None)
@@ -87,9 +84,6 @@ class _LogSumExp(Primitive):
         x, maxima, totals = self._saved(ctx)
         result = SoftmaxGradient(self.axes).transposed(tangent, self.keepdim, x, maxima, totals, None).to(self.dtype)
         return result if len(ctx.saved_tensors) == 1 else (result, None, None)
-
-    def batched(self, batch: int) -> Primitive:
-        return replace(self, axes=after_batch(self.axes))
 
 
 @register("_logsumexp(Tensor x, int[] axes, bool keepdim, ScalarType dtype) -> Tensor")

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from triton_ops.dtypes import COMPLEX_DTYPES, FLOAT_DTYPES, HALF_DTYPES, ORDERED_DTYPES, SUMMED_DTYPES
 from triton_ops.ops.arguments import check_result_dtype, default_sum_dtype
-from triton_ops.ops.reduce.axes import after_batch, extremum_axes, reduced_axes, with_kept_axes
+from triton_ops.ops.reduce.axes import AlongAxes, extremum_axes, reduced_axes, with_kept_axes
 from triton_ops.ops.reduce.plan.reduce import Reduction
 from triton_ops.ops.reduce.plan.ties import LONGEST_UNCOUNTED_SEGMENT
 from triton_ops.ops.reduce.ties import TieGradient
 from triton_ops.ops.spelling import OPS, Axes, either_axes
-from triton_ops.registration import Fusion, Primitive, Request, composite, register, under_cuda_autocast
+from triton_ops.registration import Fusion, Request, composite, keep, register, under_cuda_autocast
 from triton_ops.shapes import is_certain, reduced_shape
 from triton_ops.tiling.launch import Plan
 from triton_ops.tiling.layout import Layout, as_real
@@ -132,11 +132,10 @@ def _extremum(op: str, x: Tensor, axes: Sequence[int], keepdim: bool, dtype: tor
 
 
 @dataclass
-class _Reduction(Primitive):
+class _Reduction(AlongAxes):
     kind: str  # sum, mean, amax, amin or absmax
     axes: Sequence[int]
     keepdim: bool
-    repeatable = True
 
     def fits(self, x: Tensor) -> bool:
         return self.kind in ("sum", "mean") or all(x.shape[axis] for axis in self.axes)
@@ -150,12 +149,9 @@ class _Reduction(Primitive):
         return Fusion.COMPUTES if self.kind in ("sum", "mean") else Fusion.SELECTS
 
     def save(self, ctx: Any, result: Any, x: Tensor) -> None:
-        if self.kind in ("sum", "mean"):
-            ctx.input_shape, ctx.input_dtype = x.shape, x.dtype
-        else:
-            saved = (x, *result) if type(result) is tuple else (x, result, None)
-            ctx.save_for_backward(*saved)
-            ctx.save_for_forward(*saved)
+        super().save(ctx, result, x)
+        if self.kind not in ("sum", "mean"):
+            keep(ctx, x, *(result if type(result) is tuple else (result, None)))
 
     def _tie_gradient(self) -> TieGradient:
         return TieGradient(self.axes, nan_equal=False, absolute=self.kind == "absmax")
@@ -177,9 +173,6 @@ class _Reduction(Primitive):
         x, out, counts = ctx.saved_tensors
         tangent = self._tie_gradient().transposed(tangent, x, out, counts, self.keepdim).to(out.dtype)
         return tangent if counts is None else (tangent, None)
-
-    def batched(self, batch: int) -> Primitive:
-        return replace(self, axes=after_batch(self.axes))
 
 
 @register("_reduce(Tensor x, str kind, int[] axes, bool keepdim, ScalarType dtype) -> Tensor")

@@ -5,16 +5,16 @@ That is its *maximum*, made finite, and its *total*, the sum of `exp(x - maximum
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from triton_ops.ops.reduce.axes import after_batch, with_kept_axes
+from triton_ops.ops.reduce.axes import SegmentGradient, with_kept_axes
 from triton_ops.ops.reduce.plan.exponentials import SoftmaxGradientPlan
 from triton_ops.ops.reduce.reductions import Reduce
-from triton_ops.registration import Fusion, Primitive, register
+from triton_ops.registration import Fusion, keep, register
 from triton_ops.shapes import is_known, reduced_shape
 from triton_ops.tiling.launch import Plan
 from triton_ops.tiling.layout import Layout
@@ -51,25 +51,17 @@ def ignored(labels: Tensor, ignore_index: int) -> Tensor:
     " int ignore_index) -> Tensor"
 )
 @dataclass
-class SoftmaxGradient(Primitive):
+class SoftmaxGradient(SegmentGradient):
     """`out_grad * softmax(x)`, less `out_grad` at any labels, which count along the last axis.
 
-    The maxima and totals must be x's own, and the gradient in x accounts for them. Tensors with a value for each
-    segment may have the kept axes or not. A segment that is ignored or all -inf has a softmax of zeros.
+    The maxima and totals must be x's own, and the gradient in x accounts for them.
+    A segment that is ignored or all -inf has a softmax of zeros.
     """
 
     axes: Sequence[int]
     ignore_index: int = -100
 
-    repeatable = True
     indices = (4,)
-
-    def allocate(self, x: Tensor, *per_segment: Tensor | None) -> Tensor:
-        return x.new_empty(x.shape)
-
-    def fits(self, x: Tensor, *per_segment: Tensor | None) -> bool:
-        shapes = [reduced_shape(x.shape, self.axes, keepdim) for keepdim in (False, True)]
-        return all(each is None or list(each.shape) in shapes for each in per_segment)
 
     def plan(self, layouts: Sequence[Layout]) -> Plan:
         return SoftmaxGradientPlan(layouts, self.axes, self.ignore_index)
@@ -110,8 +102,7 @@ class SoftmaxGradient(Primitive):
         return (self(wide, maxima, totals, out_grad, None) * (values - mean)).to(x.dtype)
 
     def save(self, ctx: Any, result: Any, *tensors: Any) -> None:
-        ctx.save_for_backward(*tensors)
-        ctx.save_for_forward(*tensors)
+        keep(ctx, *tensors)
 
     def backward(self, ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, maxima, totals, out_grad, labels = saved = ctx.saved_tensors
@@ -125,6 +116,3 @@ class SoftmaxGradient(Primitive):
         x, maxima, totals, _, labels = saved = ctx.saved_tensors
         tangent = x.new_zeros(x.shape) if of_x is None else self._curvature(of_x, *saved)
         return tangent if of_out_grad is None else tangent + self(x, maxima, totals, of_out_grad, labels)
-
-    def batched(self, batch: int) -> Primitive:
-        return replace(self, axes=after_batch(self.axes))

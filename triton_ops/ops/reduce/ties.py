@@ -1,7 +1,7 @@
 """amax_grad and amin_grad: the elements that tie for an extremum share its gradient."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,10 +10,10 @@ from torch import Tensor
 
 from triton_ops.dtypes import ORDERED_DTYPES
 from triton_ops.ops.arguments import check_alike, check_tensor, describe, require_shape
-from triton_ops.ops.reduce.axes import after_batch, reduced_axes, with_kept_axes
+from triton_ops.ops.reduce.axes import SegmentGradient, reduced_axes, with_kept_axes
 from triton_ops.ops.reduce.plan.ties import TieGradientPlan
 from triton_ops.ops.spelling import OPS, Axes, either_axes
-from triton_ops.registration import Fusion, Primitive, Request, composite, register
+from triton_ops.registration import Fusion, Request, composite, keep, register
 from triton_ops.shapes import reduced_shape
 from triton_ops.tiling.launch import Plan
 from triton_ops.tiling.layout import Layout
@@ -94,20 +94,12 @@ for _op in ("amax_grad", "amin_grad"):
     " -> Tensor"
 )
 @dataclass
-class TieGradient(Primitive):
-    """Linear in `out_grad`, and piecewise constant in the rest. Per-segment tensors may have the kept axes or not."""
+class TieGradient(SegmentGradient):
+    """Linear in `out_grad`, and piecewise constant in the rest."""
 
     axes: Sequence[int]
     nan_equal: bool
     absolute: bool
-    repeatable = True
-
-    def allocate(self, x: Tensor, *per_segment: Tensor | None) -> Tensor:
-        return x.new_empty(x.shape)
-
-    def fits(self, x: Tensor, *per_segment: Tensor | None) -> bool:
-        shapes = [reduced_shape(x.shape, self.axes, keepdim) for keepdim in (False, True)]
-        return all(each is None or list(each.shape) in shapes for each in per_segment)
 
     def plan(self, layouts: Sequence[Layout]) -> Plan:
         return TieGradientPlan(layouts, self.axes, self.nan_equal, self.absolute)
@@ -144,8 +136,7 @@ class TieGradient(Primitive):
 
     def save(self, ctx: Any, result: Any, x: Tensor, out: Tensor, out_grad: Tensor, counts: Tensor | None) -> None:
         ctx.keepdim = out_grad.dim() == x.dim()
-        ctx.save_for_backward(x, out, counts)
-        ctx.save_for_forward(x, out, counts)
+        keep(ctx, x, out, counts)
 
     def backward(self, ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, out, counts = ctx.saved_tensors
@@ -155,6 +146,3 @@ class TieGradient(Primitive):
     def jvp(self, ctx: Any, _x: Any, _out: Any, tangent: Tensor | None, _counts: Any) -> Tensor:
         x, out, counts = ctx.saved_tensors
         return x.new_zeros(x.shape) if tangent is None else self(x.detach(), out.detach(), tangent, counts)
-
-    def batched(self, batch: int) -> Primitive:
-        return replace(self, axes=after_batch(self.axes))

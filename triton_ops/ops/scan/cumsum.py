@@ -104,9 +104,6 @@ class RunningSum(Primitive):
         sums = terms.cumsum(axis, dtype=terms.dtype)
         return (sums.flip(axis) if self.reverse else sums).to(self.dtype).contiguous().view(x.shape)
 
-    def save(self, ctx: Any, result: Any, x: Tensor) -> None:
-        ctx.input_dtype = x.dtype
-
     def backward(self, ctx: Any, gradient: Tensor) -> Tensor:
         return replace(self, reverse=not self.reverse, term=gradient.dtype, dtype=ctx.input_dtype)(gradient)
 
