@@ -15,6 +15,7 @@ from tests.support.calls.expected import Bits, oracle
 from tests.support.calls.settings import differentiable_inputs, gradient_views
 from tests.support.calls.values import Values
 from tests.support.promises import comparable
+from triton_ops.ops.torch_layouts import may_overlap_itself
 
 FIRST_SEED = int(os.environ.get("PHI_TRITON_PROPERTY_SEED", 0))
 GRAPHS = -(-int(os.environ.get("PHI_TRITON_PROGRAMS", 12)) // 12)
@@ -56,7 +57,9 @@ def test_copies_and_reductions(seed):
         print(call)
         for expectation, result in zip(expected.results(), outputs, strict=True):
             check(expectation, result)
-        if inputs:
+        # PyTorch gives a returned view's gradient in equal shares to the elements of an input that lie at one address.
+        shared = [x for x in inputs.values() if may_overlap_itself(x.shape, x.stride())]
+        if inputs and not any(x.untyped_storage() is outputs[0].untyped_storage() for x in shared):
             views = gradient_views(outputs, rng, None)
             seeds = [
                 maker.tensor(view._replace(lazy=False), "normal") if view else torch.zeros_like(x)

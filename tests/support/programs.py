@@ -12,6 +12,7 @@ import torch
 
 import triton_ops
 from tests.support import DEVICE
+from triton_ops.runtime import launcher
 
 WIDTH = 4
 LAYOUTS = {
@@ -162,7 +163,10 @@ def random_program(seed):
                 lines.append(line)
                 names += [f"t{len(names)}"] * 2 * (kind == "name")
                 break
-    if not any("T." in line for line in lines):
+    launches = []
+    with launcher.observe(lambda launch, tensors: launches.append(launch)):
+        _runs_eagerly(program._replace(lines=(*lines, "return (loss,)"), calls=program.calls[:1]))
+    if not launches:
         lines.append("loss = loss + T.flip(a, 0)[0].sum()")
     results = draw.sample(sorted(set(names)), draw.randint(0, 2))
     return program._replace(lines=(*lines, f"return [{', '.join(['loss', *results])}]"))

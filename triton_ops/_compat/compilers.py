@@ -1,6 +1,7 @@
 """Dynamo and Inductor. Importing either takes seconds, so each function imports what it needs."""
 
 import functools
+import operator
 from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
@@ -125,5 +126,10 @@ def _find_sizes_by_either_name(original: Any, graph: Any) -> Any:
     Inductor recovers a size from a shape such as `n - 1`, but not from a slice's `min(n, 3)`.
     """
     found = original(graph)
-    renamed = {node.meta["val"].node.expr: node for node in found.values()}
-    return {name: node for name, node in renamed.items() if name.is_Symbol} | found
+    for node in list(found.values()):
+        if (name := node.meta["val"].node.expr).is_Symbol and name not in found:
+            # A node of its own, since the backward pass may ask for both names, and cannot take one node twice.
+            with graph.inserting_after(max(node, *graph.find_nodes(op="placeholder"))):
+                found[name] = graph.call_function(operator.add, (node, 0))
+            found[name].meta["val"] = node.meta["val"]
+    return found

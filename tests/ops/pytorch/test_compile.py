@@ -58,6 +58,18 @@ def test_the_gradient_of_a_slice_of_a_dynamic_size_that_turns_out_equal_to_anoth
         assert_equal(torch.autograd.grad(compiled(a, b, w)[0], w)[0], 2 * a[1:3].sum().view(1))
 
 
+def test_saved_tensors_may_have_both_names_of_a_dynamic_size():
+    def step(a, b, w):
+        return (w * triton_ops.flip(a, 0)).sum() + (w * b).sum(), a + b
+
+    a, b, w = small_integers(6, 4), small_integers(6, 4), randn(1).requires_grad_()
+    for x in (a, b):
+        torch._dynamo.mark_dynamic(x, 0)
+    with kernels_run():
+        loss, _ = torch.compile(step, fullgraph=True, backend="aot_eager")(a, b, w)
+    assert_equal(torch.autograd.grad(loss, w)[0], (a + b).sum().view(1))
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_writing_through_a_compiled_view_changes_the_base(dynamic):
     def write(x):
