@@ -66,7 +66,10 @@ def test_copies_and_reductions(seed):
                 for view, x in zip(views, outputs, strict=True)
             ]
             with torch._functorch.config.patch(donated_buffer=False):
-                found = torch.autograd.grad(outputs, list(inputs.values()), seeds, retain_graph=True)
+                ends, given = zip(
+                    *[pair for pair in zip(outputs, seeds, strict=True) if pair[0].requires_grad], strict=True
+                )
+                found = torch.autograd.grad(ends, list(inputs.values()), given, retain_graph=True)
             for position, gradient in zip(inputs, found, strict=True):
                 check(expected.gradients(seeds)[position], gradient)
 

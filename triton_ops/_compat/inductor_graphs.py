@@ -85,6 +85,13 @@ def may_stay_unstored(node: fx.Node) -> bool:
     return node.op == "call_function" and is_loop and op.overloadpacket not in UNSET
 
 
+def has_cpp_type(dtype: torch.dtype) -> bool:
+    """PyTorch 2.11 has none for float8_e8m0fnu, and so no loop on a CPU can read one."""
+    from torch._inductor.codegen.cpp_utils import DTYPE_TO_CPP
+
+    return dtype in DTYPE_TO_CPP
+
+
 def stores_its_inputs(op: Any) -> bool:
     from torch._inductor.lowering import needs_realized_inputs
 

@@ -97,8 +97,10 @@ def calls_in(graph: fx.Graph) -> dict[fx.Node, Call]:
 def has_code_for(x: Tensor) -> bool:
     if x.dtype not in _FLOAT8_DTYPES:
         return x.dtype in ORDERED_DTYPES
+    if x.is_cpu:
+        return inductor.has_cpp_type(x.dtype)
     # Before sm_90, Triton lacks e4m3fn or may round to it twice.
-    return x.is_cpu or (x.is_cuda and not torch.version.hip and torch.cuda.get_device_capability(x.device) >= (9, 0))
+    return x.is_cuda and not torch.version.hip and torch.cuda.get_device_capability(x.device) >= (9, 0)
 
 
 def _conversions(node: fx.Node) -> Iterator[fx.Node]:
