@@ -46,6 +46,16 @@ def test_an_extremum_that_counts_its_ties(dtype):
     assert_equal(plain(function, x).module()(x), expected)
 
 
+def test_a_roll_of_a_length_that_depends_on_data():
+    def function(x):
+        rows = x[x[:, 0] > 0]
+        return triton_ops.roll(rows, [2, -1], [0, 1]), triton_ops.roll(rows.t(), 5)
+
+    module = plain(function, randn(6, 4)).module()
+    for x in (randn(6, 4), randn(6, 4).abs(), -randn(6, 4).abs()):
+        assert_equal(module(x), function(x))
+
+
 def test_inductor_keeps_the_rounding_of_a_plain_program():
     function, make = PROMISES["casts"]
     program = torch.export.export(Model(function), make()).run_decompositions(triton_ops.export_decompositions())

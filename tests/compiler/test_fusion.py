@@ -136,3 +136,11 @@ def test_a_gradient_rounds_as_the_kernel_does():
         with kernels_run(0):
             actual = torch.autograd.grad(compiled(x), x, given)
         assert_same_bits(actual, torch.autograd.grad(function(x), x, given))
+
+
+def test_mx_scales_are_read_before_a_loop_on_every_version_of_pytorch():
+    def function(q, scale):
+        return T.fp8_dequantize(q, scale, [1, 32], torch.float32) + 1
+
+    quantized = T.fp8_quantize(randn(4, 64), [1, 32], scale_layout="mx")
+    assert_equal(torch.compile(function, fullgraph=True)(*quantized), function(*quantized))

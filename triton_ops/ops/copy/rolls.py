@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from triton_ops.ops import channels_last
@@ -12,7 +13,7 @@ from triton_ops.ops.copy import plan as planners
 from triton_ops.ops.copy.moves import FAR, Move, any_dtype, row_major_clone
 from triton_ops.ops.spelling import OPS, Axes, either, either_axes, listed, written
 from triton_ops.registration import Primitive, Request, composite, register
-from triton_ops.shapes import at_least, inverse_order, is_certain, is_known
+from triton_ops.shapes import at_least, inverse_order, is_certain, is_known, is_unknown
 from triton_ops.tiling.launch import Plan
 from triton_ops.tiling.layout import Layout
 
@@ -70,6 +71,13 @@ def _short_shift(shift: int, length: int) -> int:
     return shift % at_least(length, 1) if is_known(abs(shift) > FAR) else shift
 
 
+def _rolled(x: Tensor, shift: int, axis: int) -> Tensor:
+    if not is_unknown(x.numel() == 0):
+        return x.roll(shift, axis)
+    # PyTorch's roll asks whether x is empty.
+    return x.index_select(axis, (torch.arange(x.shape[axis], device=x.device) - shift) % at_least(x.shape[axis], 1))
+
+
 @register("_roll(Tensor x, SymInt[] shifts) -> Tensor")
 @dataclass
 class Roll(Move):
@@ -87,7 +95,9 @@ class Roll(Move):
     @any_dtype
     def lower(self, x: Tensor) -> Tensor:
         axes = [axis for axis, shift in enumerate(self.shifts) if not is_certain(shift == 0)]
-        return x.roll([self.shifts[axis] for axis in axes], axes) if axes else row_major_clone(x)
+        for axis in axes:
+            x = _rolled(x, self.shifts[axis], axis)
+        return x if axes else row_major_clone(x)
 
     def backward(self, ctx: Any, gradient: Tensor) -> Tensor:
         return Roll([-shift for shift in self.shifts])(gradient)
@@ -115,7 +125,8 @@ class FlatRoll(Move):
 
     @any_dtype
     def lower(self, x: Tensor) -> Tensor:
-        return x.permute(list(self.order)).roll(self.shift).permute(inverse_order(self.order))
+        x = x.permute(list(self.order))
+        return _rolled(x.reshape(x.numel()), self.shift, 0).view(x.shape).permute(inverse_order(self.order))
 
     def backward(self, ctx: Any, gradient: Tensor) -> Tensor:
         return FlatRoll(-self.shift, self.order)(gradient)
