@@ -6,9 +6,9 @@ import sympy
 from torch._inductor import ir, lowering
 from torch._inductor.codegen.cpp import CppScheduling
 from torch._inductor.dependencies import MemoryDep, WeakDep
-from torch._inductor.scheduler import Scheduler
+from torch._inductor.scheduler import Scheduler, SchedulerNode
 from torch._inductor.virtualized import V
-from torch.utils._pytree import tree_leaves
+from torch.utils._ordered_set import OrderedSet
 from torch.utils._sympy.functions import FloorDiv
 
 from triton_ops._compat.inductor_ops import graphs_with_fused_calls
@@ -39,15 +39,36 @@ def _store_what_a_write_reads_first(original: Any, changed: Any, values: Any, *o
 
 
 @around(ir.FallbackKernel, "create")
-def _store_old_values_before_our_writes(original: Any, kind: type, op: Any, /, *arguments: Any, **named: Any) -> Any:
-    """Inductor works out what is still to be read of a buffer only after the call of a custom op that overwrites it."""
-    if getattr(op, "namespace", None) == "phi_triton":
-        written = [given for given, formal in zip(arguments, op._schema.arguments, strict=False) if formal.is_write]
-        for box in tree_leaves(written):
-            box.realize()
-            for name in box.get_read_names():
-                V.graph.mark_buffer_mutated(name)
-    return original(kind, op, *arguments, **named)
+def _write_in_order_and_in_place(original: Any, kind: type, op: Any, /, *arguments: Any, **named: Any) -> Any:
+    """Inductor has two faults with a custom op that writes.
+
+    It works out what is still to be read of the old values only after the call. And for a view whose strides it
+    cannot see, as a diagonal's may be, it passes a copy.
+    """
+    if getattr(op, "namespace", None) != "phi_triton" or not op._schema.is_mutable:
+        return original(kind, op, *arguments, **named)
+    given, copies = list(arguments), []
+    for position in (position for position, formal in enumerate(op._schema.arguments) if formal.is_write):
+        view, memory = given[position], ir.ExternKernel.realize_input(given[position])
+        if memory.get_name() in view.get_read_names():
+            V.graph.mark_buffer_mutated(memory.get_name())
+        else:
+            given[position] = memory
+            copies.append((view, memory))
+    result = original(kind, op, *given, **named)
+    for view, memory in copies:
+        lowering.mutate_to(view, memory)
+    return result
+
+
+@around(SchedulerNode, "recompute_size_and_body")
+def _keep_the_order_of_writes(original: Any, node: Any, *arguments: Any, **named: Any) -> None:
+    """When PyTorch 2.11 reshapes a loop on a CPU, it forgets which reads must come before the loop's write."""
+    orders = OrderedSet(each for each in node.read_writes.reads if not isinstance(each, MemoryDep))
+    before = {each.name for each in node.read_writes.reads}
+    original(node, *arguments, **named)
+    if {each.name for each in node.read_writes.reads} != before:
+        node.set_read_writes(node.read_writes.with_read(orders).rename(node.mutation_renames))
 
 
 @around(Scheduler, "fusable_weak_dep")

@@ -278,3 +278,17 @@ def test_another_input_is_updated_from_the_old_values_of_a_destination(name, fus
     with unless_fused(1):
         torch.compile(step, fullgraph=True)(x, buffer, previous)
     assert_equal((buffer, previous), (expected_buffer(name, x), buffer_for(x) + 1))
+
+
+@KEPT_OR_FUSED
+def test_a_write_to_the_diagonal_of_a_tensor_that_was_changed_in_another_shape(fuse):
+    def step(x, values):
+        x.view(-1).mul_(5)
+        triton_ops.copy_(x.diagonal(), values)
+        triton_ops.index_add(out := x.diagonal(1), torch.arange(2, device=DEVICE), values[:2], out=out)
+        return x + 1
+
+    x, expected = counting(4, 4), counting(4, 4)
+    with kernels_run():
+        result = torch.compile(step, fullgraph=True)(x, -counting(4))
+    assert_equal((result, x), (step(expected, -counting(4)), expected))

@@ -98,3 +98,16 @@ def test_a_fused_slice_of_one_element_is_broadcast_though_its_size_is_dynamic():
     program = Program(lines, ("gaps between elements", "dense", "dense"), True, True, (Call(4, (0, 29, 4), 0, 2, 3.0),))
     ((call, outcome),) = outcomes_of("inductor", program)
     assert_equal(outcome, program.outcome(program.function(), call))
+
+
+def test_a_kept_call_reads_a_buffer_between_two_writes_to_it():
+    lines = (
+        "T.copy_(c[None], T.pad(b[None], margins(b[None]), v))",
+        "loss = (w * T.flip(T.flatten(c), 0) * 2).sum() + (w * T.flip(b.t(), 0) * 2).sum()",
+        "T.copy_(a[:1, 1:], a[:1, 1:] - b[:1, 1:])",
+        "c[i : i + 1].add_(b[i : i + 1].max())",
+        "return [loss]",
+    )
+    program = Program(lines, ("dense", "transposed", "dense"), False, None, (Call(4, (29, 29, 0), 0, 0, 5.0),))
+    ((call, outcome),) = outcomes_of("kernels", program)
+    assert_equal(outcome, program.outcome(program.function(), call))
