@@ -58,7 +58,7 @@ def _tune(workload: Workload, buckets: set[str], export: Path, device: torch.dev
     winners = tune.find_winners(workload, buckets, device) if buckets or workload.drop_in else {}
     for each in (path, export):
         tune.save(each, launcher.executor_for(device).hardware.target, winners)
-    launcher.clear_caches()
+    launcher.active.runtime.clear()
     return {"winners": {bucket: entry.config._asdict() for bucket, entry in winners.items()}}
 
 

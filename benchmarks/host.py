@@ -189,7 +189,7 @@ def least_microseconds(rows: Mapping[str, Row], rounds: int, clock: Callable[[],
 def _cache_megabytes(concats: int) -> float:
     lists = _ragged_lists(torch.empty(1 << 18))
     ops.concat(*next(lists), 1)
-    launcher.clear_caches()
+    launcher.active.runtime.clear()
     tracemalloc.start()
     for (pieces,) in itertools.islice(lists, concats):
         ops.concat(pieces, 1)

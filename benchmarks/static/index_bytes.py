@@ -11,7 +11,8 @@ from torch import Tensor
 
 from benchmarks.workloads import Workload
 from triton_ops.ops.index.arguments import Chunks, Shape
-from triton_ops.tiling.launch import Launch, Pointer
+from triton_ops.tiling.arguments import Pointer
+from triton_ops.tiling.launch import Launch
 
 
 def index_values(workload: Workload) -> list[Tensor]:

@@ -20,7 +20,8 @@ import triton_ops
 from benchmarks.static.sampling import Sample, sample_launch
 from triton_ops._compat.interpreter import scalar, without_wasted_work
 from triton_ops.families import kernels
-from triton_ops.tiling.launch import Launch, Pointer
+from triton_ops.tiling.arguments import Pointer
+from triton_ops.tiling.launch import Launch
 from triton_ops.tiling.layout import SECTOR_BYTES
 
 _TENSOR_SPACING = 1 << 44

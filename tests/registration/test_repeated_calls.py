@@ -5,14 +5,14 @@ import weakref
 import pytest
 import torch
 
-from tests.support import DEVICE, as_list, assert_equal, kernels_run, randn, small_integers
+from tests.support import DEVICE, as_list, assert_equal, clear_caches, kernels_run, randn, small_integers
 from tests.support.samples import CASES, VIEWS, every_op, ops
 from triton_ops.runtime import cache, launcher
 
 
 @pytest.fixture(autouse=True)
 def _nothing_cached():
-    launcher.clear_caches()
+    clear_caches()
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -22,7 +22,7 @@ def test_a_repeat_gives_what_a_first_call_gives(name):
     x = small_integers(3, 3, 6)[1:].clone()
     with kernels_run(0 if name in VIEWS else None) as repeated_launches:
         repeated = as_list(ours(x))
-    launcher.clear_caches()
+    clear_caches()
     with kernels_run(len(repeated_launches)):
         first = as_list(ours(x))
     torch.testing.assert_close(repeated, first, rtol=0, atol=0, check_stride=True)

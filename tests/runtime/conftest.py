@@ -2,18 +2,19 @@
 
 import pytest
 
+from tests.support import clear_caches
+
 
 @pytest.fixture
 def tuning_folder(tmp_path, monkeypatch):
     """An empty folder of tuning results, with tuning on and nothing remembered from other tests."""
-    from triton_ops.runtime import launcher
 
     folder = tmp_path / "tuning"
     monkeypatch.setenv("PHI_TRITON_CACHE_DIR", str(folder))
     monkeypatch.delenv("PHI_TRITON_AUTOTUNE", raising=False)
-    launcher.clear_caches()
+    clear_caches()
     yield folder
-    launcher.clear_caches()
+    clear_caches()
 
 
 @pytest.fixture

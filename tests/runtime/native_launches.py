@@ -19,6 +19,7 @@ from triton.backends import backends
 from triton.runtime import driver
 
 import triton_ops
+from tests.support import clear_caches
 from tests.support.fake_gpu import Cuda, HostDriver
 from triton_ops._compat.toolchain import with_toolchain
 from triton_ops.runtime import errors, launcher
@@ -135,7 +136,7 @@ class NativeDriver(HostDriver):
 
     def move_to(self, index):
         self.tensor_device = index
-        launcher.clear_caches()
+        clear_caches()
 
 
 def in_new_thread(call):

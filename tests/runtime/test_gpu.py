@@ -8,7 +8,7 @@ import torch
 
 import triton_ops
 from tests.runtime.calls import deterministic_algorithms, plan_of, transpose, write_table
-from tests.support import assert_equal, kernels_run, small_integers
+from tests.support import assert_equal, clear_caches, kernels_run, small_integers
 from triton_ops.runtime import launcher, tables, tuning
 from triton_ops.tiling.launch import Config
 
@@ -166,7 +166,7 @@ def test_a_candidate_that_runs_out_of_shared_memory_is_passed_over(monkeypatch):
     assert tables.read_table(table_path())[plan.bucket].config == default
 
     write_table(table_path(), {plan.bucket: too_large})
-    launcher.clear_caches()
+    clear_caches()
     with pytest.warns(RuntimeWarning, match="shared memory"):
         assert_equal(transpose(x), x.t())
 

@@ -12,7 +12,7 @@ import torch
 
 import triton_ops
 from tests.runtime.calls import FAMILY_CALLS, deterministic_algorithms, large, launches_of
-from tests.support import DEVICE, assert_equal, kernels_run, randn, run_python, small_integers
+from tests.support import DEVICE, assert_equal, force_config, kernels_run, randn, run_python, small_integers
 from triton_ops.explain import record_plans
 from triton_ops.ops.arguments import MAX_RANK
 from triton_ops.ops.copy.plan.strided import StridedCopy
@@ -225,7 +225,7 @@ def digest_of_sums():
 @pytest.mark.slow
 def test_deterministic_sums_repeat_bit_for_bit_in_another_process(tuning_folder):
     here, other = digest_of_sums(), Config(131072, 16)
-    with launcher.force_config(other):
+    with force_config(other):
         assert digest_of_sums() != here, "block sizes must matter to these sums"
 
     executor = launcher.executor_for(torch.empty(0, device=DEVICE).device)

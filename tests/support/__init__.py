@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -28,6 +29,15 @@ def kernels_run(count=None):
     names = [launch.kernel for launch in launches]
     expected = "some" if count is None else count
     assert names if count is None else len(names) == count, f"expected {expected} launches, got {names}"
+
+
+def force_config(config):
+    """A block in which every call, in any thread, has these block sizes."""
+    return mock.patch.object(launcher.active.runtime, "config", config)
+
+
+def clear_caches():
+    launcher.active.runtime.clear()
 
 
 def randn(*shape, dtype=torch.float32, requires_grad=False):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from tests.support import clear_caches
 from triton_ops._compat.streams import RELAXED_CAPTURE
 from triton_ops._compat.tensors import allocator
 from triton_ops.runtime import gpu, launcher, tables
@@ -151,7 +152,7 @@ class Machine(HostDriver):
 
     def restart(self):
         """Keep only what a new process would find on disk."""
-        launcher.clear_caches()
+        clear_caches()
         self.started, self.loaded, self.timings = [], [], 0
 
     def executor(self, device):
@@ -251,7 +252,7 @@ def for_commands(patch):
         with patch.context() as inner:
             for name, value in (environment or {}).items():
                 inner.setenv(name, value)
-            launcher.clear_caches()
+            clear_caches()
             yield from tasks.run_here(work) if seconds > 0 else enumerate([tasks.OUT_OF_TIME] * len(work))
 
     patch.setattr(tasks, "run_apart", run_apart)

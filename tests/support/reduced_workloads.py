@@ -6,7 +6,7 @@ import torch
 
 from benchmarks.scaling import bulk_code, kernels_of, reduce_size
 from benchmarks.workloads import disagreement_on
-from tests.support import kernels_run
+from tests.support import force_config, kernels_run
 from triton_ops.cli.calls import random_values
 from triton_ops.runtime import launcher
 
@@ -26,7 +26,7 @@ def check_at_a_reduced_size(workload, device):
     inputs = small.inputs(device, _tied_values if workload.op in ("amax_grad", "sum", "expand_grad") else random_values)
     smaller = copy.copy(executor)
     smaller.hardware = small_hardware
-    with launcher.using(lambda device: smaller), launcher.force_config(config), kernels_run() as launches:
+    with launcher.using(lambda device: smaller), force_config(config), kernels_run() as launches:
         problem = disagreement_on(small, small.ours, inputs)
     assert bulk_code(launches) == kernels_of(workload, hardware, config), "other kernels than at full size"
     assert problem is None, problem

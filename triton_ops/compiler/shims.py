@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from triton_ops._compat import compile_cache, inductor_buffers
 from triton_ops.families import kernels
-from triton_ops.tiling.launch import INTEGER, Binary, Const, Hardware, Launch, Pointer
+from triton_ops.tiling.arguments import INTEGER, Const, Pointer
+from triton_ops.tiling.launch import Binary, Hardware, Launch
 
 _LEAST_INT32 = -(1 << 31)
 # Inductor copies the source of all that a kernel names. Found by an import, ours stay in their own modules.

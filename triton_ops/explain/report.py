@@ -152,7 +152,7 @@ def compile_plan(plan: Plan, target: str, config: Config | None = None) -> list[
     from triton_ops.runtime.compiler import compile_launch
 
     hardware = TARGETS[target]
-    config = config or [tuning.shipped_config(plan, hardware), *launcher.active.runtime.configs][-1]
+    config = config or launcher.active.runtime.config or tuning.shipped_config(plan, hardware)
     launches = []
     for record in plan.schedule(config, hardware).launches:
         binary = compile_launch(record, hardware)

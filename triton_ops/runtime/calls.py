@@ -76,8 +76,8 @@ class _Starter:
     def run(self, runtime: Runtime, tensors: Sequence[Tensor], addresses: Sequence[int], _executor: Executor) -> None:
         if self.pick:
             tensors, addresses = self.pick(tensors), self.pick(addresses)
-        if runtime.configs:
-            self._start(runtime.configs[-1], tensors, addresses, runtime.observers)
+        if runtime.config:
+            self._start(runtime.config, tensors, addresses, runtime.observers)
         # Block sizes set the order of additions, so a deterministic run cannot let timings choose them.
         elif not self.tunable or torch.are_deterministic_algorithms_enabled():
             self._start(self.shipped, tensors, addresses, runtime.observers)

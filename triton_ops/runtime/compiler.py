@@ -9,7 +9,8 @@ from typing import Any
 
 from triton_ops._compat.binaries import CompiledKernel, compile_kernel, take_flat_parameters
 from triton_ops.families import kernels
-from triton_ops.tiling.launch import INTEGER, Binary, Const, Hardware, Launch, Pointer, leaves, map_leaves
+from triton_ops.tiling.arguments import INTEGER, Const, Pointer, leaves, map_leaves
+from triton_ops.tiling.launch import Binary, Hardware, Launch
 
 
 # Unbounded on purpose: dropping a kernel unloads its module, which a captured CUDA graph may still use.

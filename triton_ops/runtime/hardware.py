@@ -1,6 +1,6 @@
 """The GPUs that can be compiled for without being present."""
 
-from triton_ops.tiling.launch import Hardware
+from triton_ops.tiling.launch import Hardware, capability
 
 # A100, RTX 4090, H100 SXM, B200, RTX 5090 and MI300X.
 TARGETS = {
@@ -16,7 +16,5 @@ INTERPRETED = TARGETS["sm_90"]
 
 def nearest_target(target: str) -> str:
     """The shipped table to start from on `target`."""
-    if not target.startswith("sm_"):
-        return "gfx942"
-    capability = int(target.removeprefix("sm_"))
-    return "sm_100" if capability >= 100 else "sm_90" if capability >= 90 else "sm_80"
+    number = capability(target)
+    return "sm_100" if number >= 100 else "sm_90" if number >= 90 else "sm_80" if number else "gfx942"

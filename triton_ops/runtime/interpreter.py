@@ -16,7 +16,8 @@ from triton_ops._compat.tensors import Allocator
 from triton_ops.families import kernels
 from triton_ops.runtime.executor import Runner
 from triton_ops.runtime.hardware import INTERPRETED
-from triton_ops.tiling.launch import Hardware, Launch, Pointer
+from triton_ops.tiling.arguments import Pointer
+from triton_ops.tiling.launch import Hardware, Launch
 
 _WORDS = {1: tl.int8, 2: tl.int16, 4: tl.int32, 8: tl.int64}
 # The interpreter keeps the running program in global state.

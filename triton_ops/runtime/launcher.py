@@ -53,12 +53,12 @@ class Runtime:
         self,
         make_executor: ExecutorFactory = default_executor,
         observers: Sequence[Observer] = (),
-        configs: Sequence[Config] = (),
+        config: Config | None = None,
         rehearses: bool = False,
     ) -> None:
         self.make_executor, self.rehearses = make_executor, rehearses
         self.observers, self.steps = list(observers), list[Rehearsed]()
-        self.configs = list(configs)  # the last one, if any, stands in for tables and tuning
+        self.config = config  # if any, it stands in for tables and tuning
         self.calls = CallCache()
         self._executors: dict[torch.device, Executor] = {}
         self._tuners: dict[tuple[Hardware, str], Tuner] = {}
@@ -110,7 +110,7 @@ active = _Active()
 def using(make_executor: ExecutorFactory | None = None) -> Iterator[Runtime]:
     """Every thread runs under a new runtime, with nothing cached. It inherits observers and a forced config."""
     outer = _Active.runtime
-    _Active.runtime = Runtime(make_executor or outer.make_executor, outer.observers, outer.configs)
+    _Active.runtime = Runtime(make_executor or outer.make_executor, outer.observers, outer.config)
     try:
         yield _Active.runtime
     finally:
@@ -145,21 +145,6 @@ def observe(observer: Observer) -> Iterator[None]:
         observers.remove(observer)
 
 
-@contextlib.contextmanager
-def force_config(config: Config) -> Iterator[None]:
-    """Use these block sizes for every call in any thread, in place of tables and tuning."""
-    configs = _Active.runtime.configs
-    configs.append(config)
-    try:
-        yield
-    finally:
-        del configs[len(configs) - 1 - configs[::-1].index(config)]
-
-
 def executor_for(device: torch.device) -> Any:
     """The executor that runs a device's launches, or None."""
     return active.runtime.executor_for(device)
-
-
-def clear_caches() -> None:
-    active.runtime.clear()

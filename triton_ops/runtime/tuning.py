@@ -12,7 +12,7 @@ from triton_ops.runtime.errors import BuildError, CaptureError
 from triton_ops.runtime.executor import TimingExecutor
 from triton_ops.runtime.hardware import nearest_target
 from triton_ops.runtime.shortlist import shortlist
-from triton_ops.tiling.launch import CACHED_KINDS, SMALL_CALL_BYTES, Config, Hardware, Plan
+from triton_ops.tiling.launch import SMALL_CALL_BYTES, Config, Hardware, Plan, once_a_kind
 
 # Below this a call is bound by its launch, and block sizes make no difference.
 SMALLEST_TUNED_BYTES = 4 << 20
@@ -27,7 +27,7 @@ def shipped_config(plan: Plan, hardware: Hardware) -> Config:
     return _shipped_config(plan.bucket, plan.size_bytes < SMALL_CALL_BYTES, hardware.target)
 
 
-@functools.lru_cache(maxsize=CACHED_KINDS)
+@once_a_kind
 def _shipped_config(bucket: str, small_call: bool, target: str) -> Config:
     table = tables.shipped_table(nearest_target(target))
     entry = table.get(bucket) or table.get(bucket.partition("/")[0])

@@ -1,9 +1,51 @@
-"""The named tuples that planners and kernels share.
+"""The kinds of argument that a kernel has, and the named tuples of them that planners and kernels share.
 
-A planner fills them with `INTEGER` and `Const`, to say what a binary takes. In a kernel they hold the values.
+A planner fills those with `INTEGER` and `Const`, to say what a binary takes. In a kernel they hold the values.
 """
 
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+
+@dataclass(frozen=True)
+class Const:
+    """An argument that is compiled into the kernel."""
+
+    value: int | str | None
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """An argument that is the address of integer words."""
+
+    word_bytes: int
+    alignment: int  # what the compiler may assume, in bytes
+
+
+INTEGER = "integer"
+"""An argument that is passed at each launch. The compiler knows nothing about its value."""
+ABSENT = Const(None)
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Apply `function` throughout nested tuples, keeping named tuples named."""
+    if not isinstance(tree, tuple):
+        return function(tree)
+    items = [map_leaves(function, item) for item in tree]
+    return type(tree)(*items) if hasattr(tree, "_fields") else tuple(items)
+
+
+def leaves(tree: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
+    if isinstance(tree, tuple):
+        for position, item in enumerate(tree):
+            yield from leaves(item, (*path, position))
+    else:
+        yield path, tree
+
+
+def constant(tree: Any) -> Any:
+    return map_leaves(Const, tree)
 
 
 class Span(NamedTuple):

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from triton_ops.tiling.arguments import Grid
-from triton_ops.tiling.launch import INTEGER, Config, Const, Hardware
+from triton_ops.tiling.arguments import INTEGER, Const, Grid
+from triton_ops.tiling.launch import Config, Hardware
 from triton_ops.tiling.layout import SECTOR_BYTES, VECTOR_BYTES, division_constants, next_power_of_two
 
 # A run that starts inside a sector wastes one more. At this length that is 6%.

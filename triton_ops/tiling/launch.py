@@ -1,9 +1,11 @@
 """What a planner hands to the runtime."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
+
+from triton_ops.tiling.arguments import Const, Pointer, leaves, map_leaves
 
 # CUDA and HIP both guarantee 4 KB. Triton adds two pointers, and every kernel takes its first program.
 PARAMETER_LIMIT_BYTES = 4096 - 24
@@ -12,6 +14,12 @@ PARAMETER_LIMIT_BYTES = 4096 - 24
 SMALL_CALL_BYTES = 1 << 20
 # Of each cache that is keyed by a kind of layout.
 CACHED_KINDS = 2048
+once_a_kind = functools.lru_cache(maxsize=CACHED_KINDS)
+
+
+def capability(target: str) -> int:
+    """Of an NVIDIA GPU, such as 90 for sm_90. It is 0 for any other."""
+    return int(target.removeprefix("sm_")) if target.startswith("sm_") else 0
 
 
 class Hardware(NamedTuple):
@@ -24,7 +32,7 @@ class Hardware(NamedTuple):
     @property
     def has_pairs(self) -> bool:
         """Whether half types can be worked on two to a register: see `kernel.pairs`."""
-        return self.target.startswith("sm_") and int(self.target.removeprefix("sm_")) >= 80
+        return capability(self.target) >= 80
 
     def most_programs(self, num_warps: int) -> int:
         """In one grid. HIP counts a grid in threads, which tens of gigabytes of narrow accesses can exhaust."""
@@ -37,46 +45,6 @@ class Config(NamedTuple):
     block_bytes: int  # that a program loads at once; planners lower it where registers would run out
     num_warps: int
     packed: bool = True  # move short records and unaligned narrow words in whole registers, and regroup them
-
-
-@dataclass(frozen=True)
-class Const:
-    """An argument that is compiled into the kernel."""
-
-    value: int | str | None
-
-
-@dataclass(frozen=True)
-class Pointer:
-    """An argument that is the address of integer words."""
-
-    word_bytes: int
-    alignment: int  # what the compiler may assume, in bytes
-
-
-INTEGER = "integer"
-"""An argument that is passed at each launch. The compiler knows nothing about its value."""
-ABSENT = Const(None)
-
-
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    """Apply `function` throughout nested tuples, keeping named tuples named."""
-    if not isinstance(tree, tuple):
-        return function(tree)
-    items = [map_leaves(function, item) for item in tree]
-    return type(tree)(*items) if hasattr(tree, "_fields") else tuple(items)
-
-
-def leaves(tree: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
-    if isinstance(tree, tuple):
-        for position, item in enumerate(tree):
-            yield from leaves(item, (*path, position))
-    else:
-        yield path, tree
-
-
-def constant(tree: Any) -> Any:
-    return map_leaves(Const, tree)
 
 
 @dataclass(frozen=True)
@@ -225,7 +193,7 @@ class NamedKind(NamedTuple):
     variant: str
 
 
-@functools.lru_cache(maxsize=CACHED_KINDS)
+@once_a_kind
 def _bucket(kind: Kind, size_bits: int) -> str:
     return f"{kind.family}/{kind.variant}/2^{size_bits - 1}"
 
@@ -260,10 +228,6 @@ class Plan:
     @property
     def family(self) -> str:
         return self.kind.family
-
-    @property
-    def variant(self) -> str:
-        return self.kind.variant
 
     @property
     def bucket(self) -> str:

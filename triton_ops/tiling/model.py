@@ -5,6 +5,7 @@ Nothing here was timed. docs/speed-model.md gives the method, and the source of 
 
 from typing import NamedTuple
 
+from triton_ops.tiling.launch import capability
 from triton_ops.tiling.layout import ceil_div
 
 # What a plain device copy reaches of the memory's peak. Budgets are set for it, and every share is a share of it.
@@ -45,10 +46,8 @@ H200 = LIMITS["sm_90"]._replace(bytes_in_flight=48 << 10, instructions=49, gb_pe
 
 def limits_of(target: str) -> Limits:
     """A target that is not listed takes the limits of the last one before it."""
-    if not target.startswith("sm_"):
-        return LIMITS["gfx942"]
-    capability = int(target.removeprefix("sm_"))
-    return LIMITS[f"sm_{next((known for known in (120, 100, 90, 89) if capability >= known), 80)}"]
+    listed = next((known for known in (120, 100, 90, 89) if capability(target) >= known), 80)
+    return LIMITS[f"sm_{listed}" if capability(target) else "gfx942"]
 
 
 def resident_programs(limits: Limits, num_warps: int, registers: int, shared_bytes: int = 0) -> int:

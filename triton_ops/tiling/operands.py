@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from triton_ops.tiling.arguments import Access, Walk, WalkAxis
+from triton_ops.tiling.arguments import INTEGER, Access, Const, Pointer, Walk, WalkAxis, constant
 from triton_ops.tiling.grids import Edge
-from triton_ops.tiling.launch import INTEGER, Const, Pointer, constant
 from triton_ops.tiling.layout import SECTOR_BYTES, VECTOR_BYTES, Track, division_constants
 from triton_ops.tiling.tracks import POINT
 from triton_ops.tiling.varying import Integer, Varying, largest, piecewise

@@ -3,14 +3,13 @@
 Each piece has an entry: its first program, then the integers that differ between pieces. The rest are passed once.
 """
 
-import functools
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, chain, compress
 from operator import mul, not_
 from typing import Any, NamedTuple
 
-from triton_ops.tiling.arguments import Piece, Walk
-from triton_ops.tiling.launch import CACHED_KINDS, INTEGER, Const
+from triton_ops.tiling.arguments import INTEGER, Const, Piece, Walk
+from triton_ops.tiling.launch import once_a_kind
 from triton_ops.tiling.varying import Integer, Varying, per_piece
 
 # Lists are padded to one of these lengths, so that few binaries serve them all.
@@ -26,7 +25,7 @@ class Sharing(NamedTuple):
 _ALONE = Sharing(1, ())
 
 
-@functools.lru_cache(maxsize=CACHED_KINDS)
+@once_a_kind
 def _sharing(types: tuple[type, ...], pieces: int) -> tuple[Sharing, list[bool], list[bool]]:
     """With which of the integers are a piece's own, and which are shared."""
     own = [kind is Varying for kind in types]

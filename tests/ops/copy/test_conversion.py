@@ -6,11 +6,10 @@ import pytest
 import torch
 
 import triton_ops
-from tests.support import DEVICE, kernels_run
+from tests.support import DEVICE, force_config, kernels_run
 from tests.support.calls.expected import Converted
 from tests.support.calls.generator import FLOAT8, FLOATS, INTEGERS, STORAGE_ONLY
 from tests.support.emulator.executor import emulating
-from triton_ops.runtime import launcher
 from triton_ops.tiling.launch import Config
 
 ALL_FLOATS = (*FLOATS, *FLOAT8, torch.float8_e8m0fnu)
@@ -43,7 +42,7 @@ def check(source, targets, device):
 @pytest.mark.parametrize("source", ALL_FLOATS + ALL_INTEGERS, ids=str)
 def test_to_every_dtype(source):
     # Few programs interpret sooner.
-    with launcher.force_config(Config(1 << 17, 16)) if DEVICE == "cpu" else contextlib.nullcontext():
+    with force_config(Config(1 << 17, 16)) if DEVICE == "cpu" else contextlib.nullcontext():
         check(source, ALL_FLOATS + ALL_INTEGERS, DEVICE)
 
 

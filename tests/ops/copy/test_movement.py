@@ -3,8 +3,7 @@ import itertools
 import pytest
 import torch
 
-from tests.support import DEVICE, assert_equal, kernels_run, randn, small_integers
-from triton_ops.runtime import launcher
+from tests.support import DEVICE, assert_equal, force_config, kernels_run, randn, small_integers
 from triton_ops.tiling.launch import Config
 
 ops = torch.ops.phi_triton
@@ -216,7 +215,7 @@ def test_a_flat_roll_of_many_axes_is_one_pass_under_vmap():
 )
 def test_flipping_pixels_or_their_channels_in_whole_vectors(axes, dtype, channels):
     x = torch.randint(0, 250, (3, 48, channels), device=DEVICE).to(dtype)
-    with launcher.force_config(Config(1024, 1)), kernels_run(1) as launches:
+    with force_config(Config(1024, 1)), kernels_run(1) as launches:
         assert_equal(ops.flip(x, axes), x.flip(axes))
     if channels != 4:  # four halves are one word
         assert {pointer.alignment for pointer in launches[0].binary.pointers} == {16}

@@ -10,12 +10,11 @@ import torch
 
 import triton_ops
 from tests.ops.kernels.properties.cases import CASES, FIRST_SEED
-from tests.support import DEVICE, as_list, assert_equal, interpreted, kernels_run
+from tests.support import DEVICE, as_list, assert_equal, force_config, interpreted, kernels_run
 from tests.support.calls.awkward import Copy, random_copy, tight
 from tests.support.emulator.executor import emulating
 from triton_ops.explain import record_plans
 from triton_ops.ops.copy.plan import realign
-from triton_ops.runtime import launcher
 from triton_ops.runtime.hardware import TARGETS
 from triton_ops.tiling.launch import Config
 
@@ -89,7 +88,7 @@ def plan_of(launch):
 
 def check(copy, config, running):
     """Returns how it was planned."""
-    with launcher.force_config(config), running(copy.inputs), kernels_run(1) as launches:
+    with force_config(config), running(copy.inputs), kernels_run(1) as launches:
         results = copy.ours(*copy.inputs)
     for result, expected in zip(as_list(results), as_list(copy.theirs(*copy.inputs)), strict=True):
         assert_equal(result, expected)

@@ -13,11 +13,11 @@ from tests.ops.fp8 import oracle
 from tests.ops.fp8.calls import FAMILIES, random_call, values
 from tests.ops.fp8.oracle import assert_same_bits
 from tests.ops.kernels.test_random_calls import SHARED_BYTES, parameter_bytes
-from tests.support import kernels_run
+from tests.support import force_config, kernels_run
 from tests.support.emulator.executor import emulating
 from triton_ops.explain import record_plans
 from triton_ops.explain.report import compile_plan
-from triton_ops.runtime import launcher, tables
+from triton_ops.runtime import tables
 from triton_ops.runtime.hardware import TARGETS
 from triton_ops.tiling.launch import Config
 
@@ -97,7 +97,7 @@ def test_a_pair_of_large_tiles_in_the_emulator(block):
 def test_square_blocks_side_by_side_in_a_tile(edge):
     """A block's threads are then not numbered together, which a single reduction needs on Triton 3.6."""
     x = values((edge, 128), torch.bfloat16, "cpu")
-    with emulating(), launcher.force_config(Config(x.nbytes, 4)), kernels_run(1) as launches:
+    with emulating(), force_config(Config(x.nbytes, 4)), kernels_run(1) as launches:
         actual = triton_ops.fp8_quantize(x, [edge, edge])
     assert launches[0].tile == x.shape
     assert_same_bits(actual, oracle.OPS["fp8_quantize"](x, [edge, edge]))

@@ -8,9 +8,8 @@ import torch
 
 from tests.ops.fp8.calls import OPS, random_call
 from tests.ops.fp8.oracle import assert_same_bits, tensors_of
-from tests.support import DEVICE, kernels_run, without_gpu
+from tests.support import DEVICE, force_config, kernels_run, without_gpu
 from tests.support.emulator.executor import emulating
-from triton_ops.runtime import launcher
 from triton_ops.runtime.hardware import TARGETS
 
 
@@ -18,7 +17,7 @@ def check(call):
     print(call)
     expected = call.expected()
     launches = None if any(x.numel() for x in tensors_of(expected)) else 0
-    with launcher.force_config(call.config) if call.config else contextlib.nullcontext(), kernels_run(launches):
+    with force_config(call.config) if call.config else contextlib.nullcontext(), kernels_run(launches):
         actual = call.run()
     assert_same_bits(actual, expected)
     return actual

@@ -9,10 +9,9 @@ import torch
 
 import triton_ops
 from tests.ops.index import oracle
-from tests.support import DEVICE, as_list, assert_equal
+from tests.support import DEVICE, as_list, assert_equal, force_config
 from tests.support.calls.views import one_in, random_view
 from triton_ops.ops.index import kernel
-from triton_ops.runtime import launcher
 from triton_ops.runtime.hardware import TARGETS
 from triton_ops.tiling.launch import Config, Hardware
 
@@ -186,7 +185,7 @@ def check(call, running=contextlib.nullcontext):
     wides = [_widened(each) for each in call.arguments]
     expected = as_list(getattr(oracle, call.op)(*wides))
     out_grad = data(rng, expected[0].shape, floats[0].dtype) if inputs else None
-    forced = launcher.force_config(call.config) if call.config else contextlib.nullcontext()
+    forced = force_config(call.config) if call.config else contextlib.nullcontext()
     with running(call), forced, new_memory_is_junk():
         actual = as_list(getattr(triton_ops, call.op)(*call.arguments, **call.named))
         gradients = torch.autograd.grad(actual, inputs, out_grad) if inputs else ()

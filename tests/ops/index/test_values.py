@@ -10,11 +10,11 @@ from tests.ops.index import oracle
 from tests.ops.index.calls import ints, new_memory_is_junk
 from tests.ops.index.watch import bytes_of, watching
 from tests.runtime.conftest import machine, tuning_folder  # noqa: F401
-from tests.support import DEVICE, assert_equal, interpreted, kernels_run, randn, small_integers
+from tests.support import DEVICE, assert_equal, force_config, interpreted, kernels_run, randn, small_integers
 from tests.support.calls.views import sparse_zeros
 from tests.support.fake_gpu import table_path
 from triton_ops.ops.index.plan import sums
-from triton_ops.runtime import launcher, tables, tuning
+from triton_ops.runtime import tables, tuning
 from triton_ops.tiling.launch import Config
 
 
@@ -65,7 +65,7 @@ def test_no_block_size_changes_a_bit():
 
     expected = results()
     for config in (Config(1024, 1), Config(8192, 4)):
-        with launcher.force_config(config), kernels_run():
+        with force_config(config), kernels_run():
             assert_equal(results(), expected)
 
 

@@ -11,7 +11,7 @@ import torch
 
 import triton_ops
 from tests.ops.kernels.properties.checks import check_kernels
-from tests.support import DEVICE, interpreted, kernels_run
+from tests.support import DEVICE, force_config, interpreted, kernels_run
 from tests.support.calls.generator import OPS, quiet_about_complex, random_call
 from tests.support.calls.settings import Case
 from tests.support.calls.views import sparse_zeros
@@ -244,7 +244,7 @@ def test_tie_gradient_of_one_slice_of_over_2_to_the_32_elements():
     x = huge(ROWS * COLUMNS)
     ties = [1, x.numel() - 2]
     x[ties] = 7
-    with launcher.force_config(LARGEST), first_middle_and_last_programs(multiprocessors=1 << 12) as sample:
+    with force_config(LARGEST), first_middle_and_last_programs(multiprocessors=1 << 12) as sample:
         x_grad = triton_ops.amax_grad(x, x.new_tensor(7), x.new_tensor(100))
     (written,) = written_indices(sample, x_grad)
     np.testing.assert_array_equal(np.sort(written), check_spans(sample, x_grad, stored=True))

@@ -13,14 +13,13 @@ import triton_ops
 from benchmarks.workloads import load
 from tests.ops.kernels.properties.cases import CASES, FIRST_SEED, cases_for_every_variant, is_quick, random_case
 from tests.ops.kernels.properties.checks import check_emulated
-from tests.support import assert_equal, kernels_run
+from tests.support import assert_equal, force_config, kernels_run
 from tests.support.calls.generator import ARITHMETIC_OPS, OPS, quiet_about_complex
 from tests.support.calls.settings import Setting, random_setting
 from tests.support.emulator.executor import TARGET, emulating
 from tests.support.emulator.threads import Threads
 from tests.support.reduced_workloads import STAY_LARGE, check_at_a_reduced_size
 from triton_ops.cli import catalogue, check
-from triton_ops.runtime import launcher
 from triton_ops.tiling.launch import Config
 from triton_ops.tiling.layout import VECTOR_BYTES
 
@@ -49,7 +48,7 @@ def test_masked_lanes_never_win_an_extremum(op, dtype):
 def test_a_few_rows_are_reduced_across_many_warps(config):
     """Triton 3.6 mixes up the warps of a reduction unless those along each axis are numbered together."""
     x = torch.randint(1, 9, (2, 8194)).half()[:, ::2]
-    with emulating(), launcher.force_config(config), kernels_run(1):
+    with emulating(), force_config(config), kernels_run(1):
         assert_equal(triton_ops.amax(x, 0), x.amax(0))
 
 
@@ -72,7 +71,7 @@ def test_a_warp_runs_along_memory(name):
             steps.append(np.diff(found.astype(np.int64).reshape(-1, TARGET.warp_size)))
         return found
 
-    with emulating(), launcher.force_config(Config(8192, 4)), mock.patch.object(Threads, "addresses", addresses):
+    with emulating(), force_config(Config(8192, 4)), mock.patch.object(Threads, "addresses", addresses):
         TILED_CALLS[name](torch.zeros(128, 256, dtype=torch.float16))
     assert (abs(np.concatenate(steps)) <= VECTOR_BYTES).mean() > 0.85
 

@@ -7,7 +7,7 @@ import triton_ops
 from tests.ops.fp8 import oracle
 from tests.ops.fp8.oracle import assert_same_bits
 from tests.ops.index.calls import KERNELS as INDEX_KERNELS
-from tests.support import DEVICE, assert_equal, kernels_run, small_integers
+from tests.support import DEVICE, assert_equal, clear_caches, force_config, kernels_run, small_integers
 from triton_ops.explain import record_plans
 from triton_ops.families import kernels
 from triton_ops.runtime import launcher
@@ -17,11 +17,11 @@ from triton_ops.tiling.launch import Config, Hardware
 
 def test_every_kernel_is_right_in_parts(monkeypatch):
     monkeypatch.setattr(Hardware, "most_programs", lambda self, num_warps: 2)
-    launcher.clear_caches()
+    clear_caches()
     x = small_integers(300, 280)
     top, mask = x.amax(), x == x.amax()
     try:
-        with launcher.force_config(Config(8192, 4)), kernels_run() as launches:
+        with force_config(Config(8192, 4)), kernels_run() as launches:
             assert_equal(triton_ops.concat([x[:20], x[30:50], x[90:]]), torch.cat([x[:20], x[30:50], x[90:]]))
             assert_equal(triton_ops.stack([x[:20], x[30:50]], -1), torch.stack([x[:20], x[30:50]], -1))
             narrow = small_integers(2, 400, 45, dtype=torch.int8)
@@ -38,7 +38,7 @@ def test_every_kernel_is_right_in_parts(monkeypatch):
             assert_same_bits((q, scale), oracle.quantize(tall, [-1, 1]))
             assert_same_bits(triton_ops.fp8_dequantize(q, scale, [-1, 1]), oracle.dequantize(q, scale, [-1, 1]))
     finally:
-        launcher.clear_caches()
+        clear_caches()
     assert max(launch.programs for launch in launches) == 2
     in_parts = {launch.kernel for launch in launches if launch.first_program}
     assert in_parts == set(kernels()) - set(INDEX_KERNELS), "each kernel needs a call here, of three programs or more"

@@ -5,8 +5,7 @@ import pytest
 import torch
 
 import triton_ops
-from tests.support import DEVICE, assert_equal, kernels_run, randn, small_integers
-from triton_ops.runtime import launcher
+from tests.support import DEVICE, assert_equal, force_config, kernels_run, randn, small_integers
 from triton_ops.tiling.launch import Config
 
 NAN, INF = math.nan, math.inf
@@ -37,7 +36,7 @@ def test_with_no_axis_the_index_is_row_major_whatever_the_strides():
 def test_equal_values_in_different_splits(value):
     x = small_integers(40_000)
     x[[39_999, 20_001, 17_003]] = value
-    with launcher.force_config(Config(1024, 1)), kernels_run(4):
+    with force_config(Config(1024, 1)), kernels_run(4):
         assert triton_ops.argmax(x) == 17_003
         assert triton_ops.argmax(x.view(200, 200).t()) == 1 * 200 + 100
 
@@ -46,7 +45,7 @@ def test_equal_values_in_different_splits(value):
 def test_rows_that_are_not_aligned(place):
     x = small_integers(9, 1001, dtype=torch.bfloat16)
     x[:, place] = x[:, -1] = 9
-    with launcher.force_config(Config(16384, 4)), kernels_run(2):
+    with force_config(Config(16384, 4)), kernels_run(2):
         values, indices = triton_ops.max_with_index(x.requires_grad_(), 1)
         (gradient,) = torch.autograd.grad(values, x, values)
     assert indices.tolist() == [place] * 9

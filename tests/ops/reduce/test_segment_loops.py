@@ -7,9 +7,8 @@ import pytest
 import torch
 
 import triton_ops
-from tests.support import assert_equal, kernels_run
+from tests.support import assert_equal, force_config, kernels_run
 from tests.support.emulator.executor import TARGET, emulating
-from triton_ops.runtime import launcher
 from triton_ops.tiling.launch import Config
 
 # On so small a GPU, small tensors get the plans of large ones.
@@ -80,7 +79,7 @@ def values(shape, axes, dtype, floor):
 
 
 def run(running, call, *inputs):
-    with running(inputs), launcher.force_config(CONFIG), kernels_run() as launches:
+    with running(inputs), force_config(CONFIG), kernels_run() as launches:
         return call(*inputs), launches
 
 

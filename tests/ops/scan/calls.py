@@ -10,7 +10,7 @@ import torch
 
 import triton_ops
 from tests.ops.scan import oracle
-from tests.support import DEVICE
+from tests.support import DEVICE, force_config
 from tests.support.calls.settings import HARDWARE, Setting
 from tests.support.calls.views import View, random_shape, random_view, sparse_zeros
 from triton_ops.explain import record_plans
@@ -116,7 +116,7 @@ class Call(NamedTuple):
 
         print(self)
         inputs, (config, hardware), launches = self.inputs(device), self.setting, []
-        forced = launcher.force_config(config) if config else contextlib.nullcontext()
+        forced = force_config(config) if config else contextlib.nullcontext()
         with running(inputs, hardware), forced, launcher.observe(lambda launch, tensors: launches.append(launch)):
             actual, given = self._both_passes(inputs, out_grad_of)
         assert actual[0].dtype == self.result_dtype and actual[0].is_contiguous()

@@ -3,8 +3,7 @@
 from tests.support.calls.generator import FLOATS, INTEGERS
 from triton_ops.families import kernels
 from triton_ops.ops.copy.arguments import NOT_PADDED
-from triton_ops.tiling.arguments import NO_CONVERSION, Walk
-from triton_ops.tiling.launch import INTEGER
+from triton_ops.tiling.arguments import INTEGER, NO_CONVERSION, Walk
 from triton_ops.tiling.pieces import LIST_LENGTHS
 
 _ORDERED = [str(dtype).removeprefix("torch.") for dtype in FLOATS + INTEGERS]
@@ -87,7 +86,7 @@ def _kernel_variants(plan, launch, launch_count, given):
         yield f"{given['whole'].word_bytes}-byte words"
         yield "gather" if given["GATHER"] else "scatter"
     if launch.kernel == "strided_copy":
-        yield f"folding {plan.variant.partition('-')[0]}"
+        yield f"folding {plan.kind.variant.partition('-')[0]}"
         yield f"list of {len(given['pieces'])}"
         yield from ["zeros"] * given["ZEROS"] + ["converts"] * (given["conversion"] != NO_CONVERSION)
         if given["padded"].walk:

@@ -11,9 +11,9 @@ from triton_ops.ops.index import plain, typical
 from triton_ops.ops.index.checks import check_axes, check_index, check_shape, check_summed, check_weights
 from triton_ops.ops.index.plan.choices import CombineRows, DotRows, SpreadRows
 from triton_ops.ops.index.rows import summed
-from triton_ops.ops.index.segments import sum_of_tangents
+from triton_ops.ops.index.segments import Product, sum_of_tangents
 from triton_ops.ops.spelling import OPS
-from triton_ops.registration import Primitive, Request, composite, keep, register
+from triton_ops.registration import Request, composite, keep, register
 from triton_ops.runtime.calls import Job
 from triton_ops.shapes import at_least
 
@@ -69,10 +69,10 @@ def _kept(index: Tensor, size: int) -> Tensor:
     return index.long().masked_fill((index < 0) | (index.long() >= size), -1)
 
 
-class _Routed(Primitive):
+class _Routed(Product):
     """Takes data, rows, slots, weights or None, and perhaps more data. Results have a row for each token or slot."""
 
-    repeatable, indices = True, (1, 2)
+    indices = (1, 2)
 
     def make_valid(self, data: Tensor, rows: Tensor, slots: Tensor, *others: Any) -> None:
         typical.fill_routing(rows, slots)
@@ -90,13 +90,6 @@ class _Routed(Primitive):
     def save(self, ctx: Any, result: Any, data: Tensor, rows: Tensor, slots: Tensor, weights: Any) -> None:
         ctx.save_for_backward(data if weights is not None and weights.requires_grad else None, rows, slots, weights)
         ctx.save_for_forward(data, rows, slots, weights)
-
-    def jvp(self, ctx: Any, tangent: Any, _rows: None, _slots: None, weights_tangent: Any) -> Any:
-        data, rows, slots, weights = ctx.saved_tensors
-        return sum_of_tangents(
-            None if tangent is None else self(tangent, rows, slots, weights),
-            None if weights_tangent is None else self(data, rows, slots, weights_tangent),
-        )
 
 
 def _fit(tokens: Any, buffer: Any, rows: Tensor, slots: Tensor, weights: Any) -> bool:

@@ -80,13 +80,23 @@ def sum_of_tangents(*terms: Tensor | None) -> Tensor | None:
     return sum(present[1:], present[0]) if present else None
 
 
+class Product(Primitive):
+    """Linear in each of its tensors of floats, all of which it has saved for `jvp`."""
+
+    repeatable = True
+
+    def jvp(self, ctx: Any, *tangents: Tensor | None) -> Any:
+        saved = ctx.saved_tensors
+        terms = [self(*saved[:at], each, *saved[at + 1 :]) for at, each in enumerate(tangents) if each is not None]
+        return sum_of_tangents(*terms)
+
+
 @register("_segment_sum(Tensor x, Tensor offsets, Tensor? index, Tensor? weights) -> Tensor")
 @dataclass
-class SegmentSum(Primitive):
+class SegmentSum(Product):
     """A position that is in no segment is not looked at."""
 
-    repeatable = shares_unbatched = True
-    indices = (1, 2)
+    shares_unbatched, indices = True, (1, 2)
 
     def allocate(self, x: Tensor, offsets: Tensor, index: Tensor | None, weights: Tensor | None) -> Tensor:
         return x.new_empty([offsets.shape[0] - 1, *x.shape[1:]])
@@ -144,13 +154,6 @@ class SegmentSum(Primitive):
             x_grad = IndexSelect(0, True)(gradient, segments)
         return x_grad, None, None, RowDots(weights.dtype)(gradient, segments, x, index) if ctx.wanted[3] else None
 
-    def jvp(self, ctx: Any, x_tangent: Any, _offsets: None, _index: None, weights_tangent: Any) -> Tensor | None:
-        x, offsets, index, weights = ctx.saved_tensors
-        return sum_of_tangents(
-            None if x_tangent is None else self(x_tangent, offsets, index, weights),
-            None if weights_tangent is None else self(x, offsets, index, weights_tangent),
-        )
-
     def vmap(self, batch: int, x: Tensor, *others: Any) -> Tensor:
         if plain.is_shared(*others):
             return self(x.movedim(0, 1), *[each if each is None else each[0] for each in others]).movedim(1, 0)
@@ -189,12 +192,12 @@ class SegmentIds(Primitive):
 
 @register("_row_dots(Tensor x, Tensor x_rows, Tensor y, Tensor? y_rows, ScalarType dtype) -> Tensor")
 @dataclass
-class RowDots(Primitive):
+class RowDots(Product):
     """Entry j is the sum of `x[x_rows[j]] * y[y_rows[j]]`, or 0 where `x_rows[j]` is -1. No `y_rows` stands for j."""
 
     dtype: torch.dtype
 
-    repeatable, indices = True, (1, 3)
+    indices = (1, 3)
 
     def allocate(self, x: Tensor, x_rows: Tensor, y: Tensor, y_rows: Tensor | None) -> Tensor:
         return x.new_empty(x_rows.shape, dtype=self.dtype)
@@ -233,13 +236,6 @@ class RowDots(Primitive):
         x_grad = _scattered(y, y_rows, x_rows, gradient, counted, x.shape[0]) if ctx.wanted[0] else None
         y_grad = _scattered(x, x_rows, y_rows, gradient, counted, y.shape[0]) if ctx.wanted[2] else None
         return x_grad, None, y_grad, None
-
-    def jvp(self, ctx: Any, x_tangent: Any, _x_rows: None, y_tangent: Any, _y_rows: None) -> Tensor | None:
-        x, x_rows, y, y_rows = ctx.saved_tensors
-        return sum_of_tangents(
-            None if x_tangent is None else self(x_tangent, x_rows, y, y_rows),
-            None if y_tangent is None else self(x, x_rows, y_tangent, y_rows),
-        )
 
     def vmap(self, batch: int, x: Tensor, x_rows: Tensor, y: Tensor, y_rows: Tensor | None) -> Tensor:
         shape, x_rows = x_rows.shape, plain.into_one_table(x_rows, x.shape[1]).flatten()

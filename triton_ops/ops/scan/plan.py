@@ -1,26 +1,14 @@
 """Plans for `scan`: one launch if there are enough sequences to fill the GPU, and otherwise two, which read x twice."""
 
-import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from triton_ops.ops.scan.arguments import Summing, Trip
 from triton_ops.tiling import model
-from triton_ops.tiling.arguments import Access
+from triton_ops.tiling.arguments import ABSENT, Access, constant
 from triton_ops.tiling.grids import SINGLE, Edge, coarse, cover, grid_signature, is_general, size_class, thread_count
-from triton_ops.tiling.launch import (
-    ABSENT,
-    CACHED_KINDS,
-    SMALL_CALL_BYTES,
-    Binary,
-    Config,
-    Hardware,
-    Launch,
-    Plan,
-    Schedule,
-    constant,
-)
+from triton_ops.tiling.launch import SMALL_CALL_BYTES, Binary, Config, Hardware, Launch, Plan, Schedule, once_a_kind
 from triton_ops.tiling.layout import (
     SECTOR_BYTES,
     VECTOR_BYTES,
@@ -64,10 +52,7 @@ class ScanKind(NamedTuple):
     length: int
     run: int  # the rows that lie side by side in the result, if any do
     small_call: bool
-
-    @property
-    def family(self) -> str:
-        return "reduce"
+    family: str = "reduce"
 
     @property
     def variant(self) -> str:
@@ -202,7 +187,7 @@ def _costed(kind: ScanKind, tiling: Tiling, hardware: Hardware, split: bool) -> 
     return microseconds + launch, tiling._replace(registers=most, slots=resident * multiprocessors * split)
 
 
-@functools.lru_cache(maxsize=CACHED_KINDS)
+@once_a_kind
 def _choose(kind: ScanKind, config: Config, hardware: Hardware) -> Tiling:
     """The loop makes any tiling right for any number of rows."""
     costs = []
@@ -213,7 +198,7 @@ def _choose(kind: ScanKind, config: Config, hardware: Hardware) -> Tiling:
     return min(costs, key=lambda cost: cost[0])[1]
 
 
-@functools.lru_cache(maxsize=CACHED_KINDS)
+@once_a_kind
 def _code(
     kind: ScanKind, tiling: Tiling, totals: Pattern | None, writes: bool, bits: int, warp_size: int
 ) -> tuple[Binary, list[Access]]:

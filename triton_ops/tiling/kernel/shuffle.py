@@ -5,19 +5,23 @@ import triton.language as tl
 
 
 @triton.jit
-def unzip(tile: tl.tensor) -> tl.tuple:
-    """The W columns of an [N, W] tile, each [N, 1]. W is a power of two, at most 128."""
+def dealt(tile: tl.tensor, HANDS: tl.constexpr) -> tl.tuple:
+    """HANDS narrower tiles, each with one of every HANDS neighbouring columns. It is a power of two, at most 128."""
     parts = (tile,)
     for level in tl.static_range(1, 8):
-        if tile.shape[1] >> level > 0:
-            evens = ()
-            odds = ()
+        if HANDS >> level > 0:
+            evens, odds = (), ()
             for position in tl.static_range(len(parts)):
                 even, odd = tl.split(tl.reshape(parts[position], (tile.shape[0], tile.shape[1] >> level, 2)))
-                evens = evens + (even,)
-                odds = odds + (odd,)
+                evens, odds = evens + (even,), odds + (odd,)
             parts = evens + odds
     return parts
+
+
+@triton.jit
+def unzip(tile: tl.tensor) -> tl.tuple:
+    """The W columns of an [N, W] tile, each [N, 1]."""
+    return dealt(tile, tile.shape[1])
 
 
 @triton.jit

@@ -4,7 +4,7 @@ import contextlib
 
 import torch
 
-from tests.support import DEVICE, as_list, kernels_run
+from tests.support import DEVICE, as_list, force_config, kernels_run
 from tests.support.calls.expected import MOVES, oracle
 from tests.support.calls.settings import backward, differentiable_inputs, gradient_views
 from tests.support.calls.values import Values
@@ -91,7 +91,7 @@ def check_kernels(case, device=DEVICE):
         with contextlib.ExitStack() as stack:
             stack.enter_context(_launching(launches))
             if setting.config:
-                stack.enter_context(launcher.force_config(setting.config))
+                stack.enter_context(force_config(setting.config))
             if launcher.interpreting():
                 from tests.support.tracing import watch_memory
 

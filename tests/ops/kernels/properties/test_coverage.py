@@ -7,10 +7,10 @@ import pytest
 
 from tests.ops.kernels.properties.cases import cases_for_every_variant, seeded_cases
 from tests.ops.kernels.properties.checks import check_kernels
-from tests.support import DEVICE, kernels_run
+from tests.support import DEVICE, clear_caches, kernels_run
 from tests.support.calls.generator import quiet_about_complex
 from tests.support.calls.settings import FAMILIES, Setting
-from triton_ops.runtime import launcher, tables
+from triton_ops.runtime import tables
 from triton_ops.tiling import layout
 
 SHARES = 4
@@ -31,8 +31,8 @@ def test_every_kernel_variant_with_64_bit_indices(share, monkeypatch, request):
     """Real offsets of that size would take gigabytes for each case, so here every offset counts as too large."""
     cases = cases_for_every_variant(DEVICE)[share::SHARES]
     monkeypatch.setattr(layout, "_INDEX_HEADROOM", 1 << 31)
-    launcher.clear_caches()
-    request.addfinalizer(launcher.clear_caches)
+    clear_caches()
+    request.addfinalizer(clear_caches)
     with kernels_run() as launches:
         for case in cases:
             print(case)

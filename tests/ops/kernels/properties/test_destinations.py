@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests.ops.kernels.properties.cases import CASES, FIRST_SEED
-from tests.support import DEVICE, kernels_run
+from tests.support import DEVICE, force_config, kernels_run
 from tests.support.calls.destinations import OPS, random_write
 from tests.support.calls.generator import quiet_about_complex
 from tests.support.calls.settings import random_setting
@@ -51,7 +51,7 @@ def test_kernels(op):
             with contextlib.ExitStack() as stack:
                 stack.enter_context(kernels_run(0 if 0 in write.destination.shape else None))
                 if setting.config:
-                    stack.enter_context(launcher.force_config(setting.config))
+                    stack.enter_context(force_config(setting.config))
                 if not launcher.interpreting():
                     yield None
                     return

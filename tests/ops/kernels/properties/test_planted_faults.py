@@ -7,10 +7,9 @@ import pytest
 import torch
 
 import triton_ops
-from tests.support import DEVICE, kernels_run
+from tests.support import DEVICE, force_config, kernels_run
 from triton_ops.ops.copy import plan as planners
 from triton_ops.ops.copy.plan import folding
-from triton_ops.runtime import launcher
 from triton_ops.tiling.launch import Config
 from triton_ops.tiling.operands import make_operand
 
@@ -22,7 +21,7 @@ LENGTH = 1000
 def watched(function, x):
     from tests.support.tracing import watch_memory
 
-    with launcher.force_config(Config(1024, 1)), kernels_run(), watch_memory([x]):
+    with force_config(Config(1024, 1)), kernels_run(), watch_memory([x]):
         return function(x)
 
 

@@ -1,6 +1,5 @@
 """Plans for a `strided_copy` whose source has margins. It writes its whole target once, in the target's order."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple
 from triton_ops.ops.copy.arguments import Margin, Padded
 from triton_ops.ops.copy.plan.boxes import WIDEST_WORD, conversion_between
 from triton_ops.ops.copy.plan.folding import Fold
-from triton_ops.tiling.arguments import NO_CONVERSION, Access, Conversion, Piece, Walk
+from triton_ops.tiling.arguments import INTEGER, NO_CONVERSION, Access, Const, Conversion, Piece, Walk, constant
 from triton_ops.tiling.grids import (
     SINGLE,
     UNALIGNED_RUN_BYTES,
@@ -22,19 +21,7 @@ from triton_ops.tiling.grids import (
     size_class,
     tile_words,
 )
-from triton_ops.tiling.launch import (
-    CACHED_KINDS,
-    INTEGER,
-    SMALL_CALL_BYTES,
-    Binary,
-    Config,
-    Const,
-    Hardware,
-    Launch,
-    Plan,
-    Schedule,
-    constant,
-)
+from triton_ops.tiling.launch import SMALL_CALL_BYTES, Binary, Config, Hardware, Launch, Plan, Schedule, once_a_kind
 from triton_ops.tiling.layout import (
     VECTOR_BYTES,
     Axis,
@@ -150,7 +137,7 @@ def _margin_signature(has_step: bool | None) -> Any:
     return () if has_step is None else Margin(INTEGER, INTEGER, Const(has_step), step, step, step)
 
 
-@functools.lru_cache(maxsize=CACHED_KINDS)
+@once_a_kind
 def _design(kind: PadKind, config: Config, hardware: Hardware) -> tuple[Binary, Tile, Access, Access]:
     source, target = kind.source, kind.target
     # Threads that store what they have loaded need no shared memory.

@@ -1,6 +1,5 @@
 """Plans for `strided_copy`."""
 
-import functools
 from collections.abc import Sequence
 
 from triton_ops.ops.copy.arguments import NOT_PADDED
@@ -9,21 +8,18 @@ from triton_ops.ops.copy.plan.folding import Fold, choose_folding, fold_flat
 from triton_ops.ops.copy.plan.realign import realigned_launch
 from triton_ops.ops.copy.plan.realign.lists import regrouping_launch
 from triton_ops.ops.copy.plan.tiles import CopyDesign, CopyKind, design_copy
-from triton_ops.tiling.arguments import NO_CONVERSION, Conversion, Piece
+from triton_ops.tiling.arguments import INTEGER, NO_CONVERSION, Const, Conversion, Piece, constant
 from triton_ops.tiling.grids import UNALIGNED_RUN_BYTES, coarse, cover, grid_signature
 from triton_ops.tiling.launch import (
-    CACHED_KINDS,
-    INTEGER,
     PARAMETER_LIMIT_BYTES,
     SMALL_CALL_BYTES,
     Binary,
     Config,
-    Const,
     Hardware,
     Launch,
     Plan,
     Schedule,
-    constant,
+    once_a_kind,
 )
 from triton_ops.tiling.layout import index_bits
 from triton_ops.tiling.operands import Pattern
@@ -35,7 +31,7 @@ from triton_ops.tiling.varying import largest, per_piece, piecewise, total, vary
 _BULK_RATIO = 32
 
 
-@functools.lru_cache(maxsize=CACHED_KINDS)
+@once_a_kind
 def _binary(
     design: CopyDesign,
     source: Pattern,

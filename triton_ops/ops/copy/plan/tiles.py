@@ -1,6 +1,5 @@
 """The kinds of copy, and the tile and accesses of each."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -20,7 +19,7 @@ from triton_ops.tiling.grids import (
     thread_count,
     tile_words,
 )
-from triton_ops.tiling.launch import CACHED_KINDS, Config, Hardware
+from triton_ops.tiling.launch import Config, Hardware, once_a_kind
 from triton_ops.tiling.layout import SECTOR_BYTES, VECTOR_BYTES, next_power_of_two
 from triton_ops.tiling.operands import LONGEST_RECORD, Pattern
 
@@ -185,7 +184,7 @@ def _moves_singly(kind: CopyKind, load: Access, store: Access) -> bool:
     return kind.source.word_bytes == 1 or load.vector == 1 or both_unaligned
 
 
-@functools.lru_cache(maxsize=CACHED_KINDS)
+@once_a_kind
 def design_copy(kind: CopyKind, config: Config, hardware: Hardware) -> CopyDesign:
     packed = _packed_tile(kind, config, hardware) if config.packed else None
     tile = packed or _TILES[kind.fold](kind, _room(kind, config, hardware))

@@ -3,7 +3,6 @@
 The pieces are cut into planes, each one word wide, that fill neighbouring columns of the whole.
 """
 
-import functools
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from typing import NamedTuple
 from triton_ops.ops.copy.plan.boxes import Box, Transfer
 from triton_ops.ops.copy.plan.realign.lists import regrouping_launch
 from triton_ops.ops.copy.plan.strided import StridedCopy
-from triton_ops.tiling.arguments import NO_CONVERSION, Access, Conversion
+from triton_ops.tiling.arguments import INTEGER, NO_CONVERSION, Access, Const, Conversion, constant
 from triton_ops.tiling.grids import (
     MOST_ACCESSES,
     MOST_WORDS,
@@ -25,18 +24,15 @@ from triton_ops.tiling.grids import (
     tile_words,
 )
 from triton_ops.tiling.launch import (
-    CACHED_KINDS,
-    INTEGER,
     PARAMETER_LIMIT_BYTES,
     SMALL_CALL_BYTES,
     Binary,
     Config,
-    Const,
     Hardware,
     Launch,
     Plan,
     Schedule,
-    constant,
+    once_a_kind,
 )
 from triton_ops.tiling.layout import SECTOR_BYTES, VECTOR_BYTES, Axis, index_bits, next_power_of_two
 from triton_ops.tiling.operands import LONGEST_RECORD, Pattern, axes_integers, make_operand, run_words
@@ -54,10 +50,7 @@ class WeaveKind(NamedTuple):
     gather: bool
     index_bits: int
     conversion: Conversion | None
-
-    @property
-    def family(self) -> str:
-        return "records"
+    family: str = "records"
 
     @property
     def variant(self) -> str:
@@ -72,7 +65,7 @@ class _Design(NamedTuple):
     whole_access: Access
 
 
-@functools.lru_cache(maxsize=CACHED_KINDS)
+@once_a_kind
 def _design(kind: WeaveKind, config: Config, hardware: Hardware) -> _Design:
     planes, whole, word_bytes = kind.planes, kind.whole, kind.whole.word_bytes
     # Long lists are padded, so that few binaries serve them all.

@@ -1,15 +1,14 @@
 """Lays out the arguments that all the fp8 kernels take."""
 
-import functools
 from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
 
 from triton_ops.ops.fp8.arguments import Matrix, Recipe, Work
 from triton_ops.ops.fp8.plan.matrices import Matrices
-from triton_ops.tiling.arguments import Access, WalkAxis
+from triton_ops.tiling.arguments import ABSENT, INTEGER, Access, Const, Pointer, WalkAxis, constant
 from triton_ops.tiling.grids import Edge, grid_signature
-from triton_ops.tiling.launch import ABSENT, CACHED_KINDS, INTEGER, Binary, Const, Launch, Pointer, constant
+from triton_ops.tiling.launch import Binary, Launch, once_a_kind
 from triton_ops.tiling.layout import ceil_div, division_constants, index_bits
 from triton_ops.tiling.operands import Operand, Pattern, axes_integers
 from triton_ops.tiling.pieces import Sharing, Slots, pack
@@ -40,7 +39,7 @@ def _batch_signature(rank: int) -> tuple[WalkAxis, ...]:
     return (*[inner] * (rank - 1), WalkAxis(unused, unused, unused, INTEGER, unused))
 
 
-@functools.lru_cache(maxsize=CACHED_KINDS)
+@once_a_kind
 def _binary(
     kernel: str, recipe: Recipe, num_warps: int, bits: int, roles: tuple[tuple[_Shape, ...], ...], sharing: Sharing
 ) -> Binary:

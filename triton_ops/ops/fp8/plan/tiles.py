@@ -1,13 +1,12 @@
 """The kinds of fp8 call, and the tile and accesses of each."""
 
-import functools
 from typing import NamedTuple
 
 from triton_ops.ops.fp8.arguments import TOPS, WHOLE, Recipe
 from triton_ops.ops.fp8.plan.matrices import Block
 from triton_ops.tiling.arguments import Access
 from triton_ops.tiling.grids import MOST_ACCESSES, MOST_WORDS, Edge, is_general, size_class, thread_count
-from triton_ops.tiling.launch import CACHED_KINDS, Config, Hardware
+from triton_ops.tiling.launch import Config, Hardware, capability, once_a_kind
 from triton_ops.tiling.layout import VECTOR_BYTES, next_power_of_two
 from triton_ops.tiling.operands import Pattern
 
@@ -76,9 +75,9 @@ class Design(NamedTuple):
 
 
 def _converter(narrow: str, target: str) -> str:
-    if target.startswith("sm_"):
-        return "nvidia" if int(target.removeprefix("sm_")) >= 89 and not narrow.endswith("fnuz") else "integers"
-    return "amd" if target == "gfx942" and narrow.endswith("fnuz") else "integers"
+    if narrow.endswith("fnuz"):
+        return "amd" if target == "gfx942" else "integers"
+    return "nvidia" if capability(target) >= 89 else "integers"
 
 
 def _least_tile(kind: Fp8Kind, whole: Block) -> Block:
@@ -108,7 +107,7 @@ def _words_per_thread(kind: Fp8Kind, converter: str) -> int:
     return min(MOST_WORDS // (2 if costly else 1), narrowest * MOST_ACCESSES // 2)
 
 
-@functools.lru_cache(maxsize=CACHED_KINDS)
+@once_a_kind
 def design(kind: Fp8Kind, config: Config, hardware: Hardware) -> Design:
     least = _least_tile(kind, (1, 1) if kind.dequantizes else (kind.rows, kind.columns))
     held = least[0] * least[1] <= MOST_HELD

@@ -19,8 +19,9 @@ from triton_ops.ops.index.plan.spaces import (
     words_of,
 )
 from triton_ops.ops.index.plan.sums import numbers_of
+from triton_ops.tiling.arguments import constant
 from triton_ops.tiling.grids import size_class, thread_count
-from triton_ops.tiling.launch import Config, Hardware, NamedKind, Plan, Schedule, constant
+from triton_ops.tiling.launch import Binary, Config, Hardware, NamedKind, Plan, Schedule
 from triton_ops.tiling.layout import Layout, ceil_div, next_power_of_two
 
 # A program that writes zeros has this many lanes for each thread, as `_zero_unused_rows` says.
@@ -78,16 +79,9 @@ class SpreadRows(_ByChoice):
             constant(Shape(lanes, vector, depth, self.team)),
             constant(numbers_of(x, weights, buffer, vector, hardware)),
         )
-        made = launch(
-            "spread_rows",
-            zeroing + ceil_div(sizes.tokens * sizes.vectors, lanes),
-            arguments,
-            Traffic(_bytes(x, self.rows, self.slots, weights), _bytes(buffer), self.run_bytes),
-            num_warps=config.num_warps,
-            bits=bits,
-            tile=(lanes * depth, vector),
-        )
-        return Schedule((made,))
+        draft = Binary("spread_rows", config.num_warps, bits, (lanes * depth, vector), arguments)
+        traffic = Traffic(_bytes(x, self.rows, self.slots, weights), _bytes(buffer), self.run_bytes)
+        return Schedule((launch(draft, zeroing + ceil_div(sizes.tokens * sizes.vectors, lanes), traffic),))
 
 
 class CombineRows(_ByChoice):
@@ -112,17 +106,10 @@ class CombineRows(_ByChoice):
             constant(numbers_of(buffer, weights, result, vector, hardware)),
         )
         read = sizes.tokens * sizes.choices * self.row_bytes + _bytes(self.rows, weights)
-        made = launch(
-            "combine_rows",
-            ceil_div(sizes.tokens * sizes.vectors, lanes),
-            arguments,
-            Traffic(read, _bytes(result), self.run_bytes),
-            num_warps=config.num_warps,
-            bits=bits,
-            tile=(lanes * depth, vector),
-            trips=max(ceil_div(sizes.choices, depth), 1),
-        )
-        return Schedule((made,))
+        draft = Binary("combine_rows", config.num_warps, bits, (lanes * depth, vector), arguments)
+        traffic = Traffic(read, _bytes(result), self.run_bytes)
+        programs = ceil_div(sizes.tokens * sizes.vectors, lanes)
+        return Schedule((launch(draft, programs, traffic, max(ceil_div(sizes.choices, depth), 1)),))
 
 
 class DotRows(_ByChoice):
@@ -149,15 +136,9 @@ class DotRows(_ByChoice):
             constant(numbers_of(x, dots, x, vector, hardware)),
         )
         read = sizes.tokens * (sizes.choices + groups) * self.row_bytes + _bytes(own, rows, slots, weights)
-        made = launch(
-            "dot_rows",
-            zeroing + ceil_div(sizes.tokens * groups, lanes // self.team),
-            arguments,
-            Traffic(read, _bytes(buffer, dots), self.run_bytes),
-            num_warps=config.num_warps,
-            bits=bits,
-            tile=(lanes * depth, vector),
-            trips=max(ceil_div(sizes.vectors, self.team), 1),
-            registers=128 if depth > 2 else None,
+        draft = Binary(
+            "dot_rows", config.num_warps, bits, (lanes * depth, vector), arguments, registers=128 if depth > 2 else None
         )
-        return Schedule((made,))
+        traffic = Traffic(read, _bytes(buffer, dots), self.run_bytes)
+        programs = zeroing + ceil_div(sizes.tokens * groups, lanes // self.team)
+        return Schedule((launch(draft, programs, traffic, max(ceil_div(sizes.vectors, self.team), 1)),))

@@ -4,7 +4,8 @@ import math
 
 from triton_ops.ops.index.plan.launches import At, Traffic, launch
 from triton_ops.ops.index.plan.spaces import axes_of, bits_for, dividers_of, stride_of, strides_in
-from triton_ops.tiling.launch import Config, Const, Delegated, Hardware, Launch, NamedKind, Plan, Schedule
+from triton_ops.tiling.arguments import Const
+from triton_ops.tiling.launch import Binary, Config, Delegated, Hardware, Launch, NamedKind, Plan, Schedule
 from triton_ops.tiling.layout import VECTOR_BYTES, Layout, ceil_div
 
 _LANES, _WARPS = 512, 4
@@ -50,8 +51,8 @@ def plan_keys(index: Layout, keys: Layout, size: int, skip_negative: bool) -> Pl
         *(count, dividers_of(axes[1:], bits), strides_in(axes, 0), size, Const(skip_negative), Const(_LANES)),
     )
     traffic = Traffic(count * index.itemsize, count * keys.itemsize, _LANES * keys.itemsize)
-    options = {"num_warps": _WARPS, "bits": bits, "tile": (_LANES, 1), "asserts": True}
-    return Untuned("narrow", launch("index_keys", ceil_div(count, _LANES), arguments, traffic, **options))  # type: ignore[arg-type]
+    draft = Binary("index_keys", _WARPS, bits, (_LANES, 1), arguments, asserts=True)
+    return Untuned("narrow", launch(draft, ceil_div(count, _LANES), traffic))
 
 
 def search(ascending: Layout, found: Layout, positions: tuple[int, int], of_offsets: bool) -> Launch:
@@ -61,13 +62,6 @@ def search(ascending: Layout, found: Layout, positions: tuple[int, int], of_offs
         *(At(positions[0], ascending.itemsize), At(positions[1], found.itemsize)),
         *(count, length, stride_of(ascending, 0), 1 << length.bit_length() >> 1, Const(of_offsets), Const(_LANES)),
     )
-    return launch(
-        "search_sorted",
-        ceil_div(max(count, length * of_offsets), _LANES),
-        arguments,
-        Traffic(length * ascending.itemsize, count * found.itemsize, _LANES * found.itemsize),
-        num_warps=_WARPS,
-        bits=bits_for([ascending, found]),
-        tile=(_LANES, 1),
-        asserts=of_offsets,
-    )
+    draft = Binary("search_sorted", _WARPS, bits_for([ascending, found]), (_LANES, 1), arguments, asserts=of_offsets)
+    traffic = Traffic(length * ascending.itemsize, count * found.itemsize, _LANES * found.itemsize)
+    return launch(draft, ceil_div(max(count, length * of_offsets), _LANES), traffic)

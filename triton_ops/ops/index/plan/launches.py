@@ -1,8 +1,10 @@
 """From a kernel's arguments, written out with their values, to a launch."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from triton_ops.tiling.launch import ABSENT, INTEGER, Binary, Config, Const, Hardware, Launch, Pointer
+from triton_ops.tiling.arguments import ABSENT, INTEGER, Const, Pointer
+from triton_ops.tiling.launch import Binary, Config, Hardware, Launch
 from triton_ops.tiling.layout import VECTOR_BYTES, Layout
 
 _MOST_DEPTH = 8
@@ -36,20 +38,8 @@ def depth_of(config: Config, hardware: Hardware) -> int:
     return min(max(config.block_bytes // (config.num_warps * hardware.warp_size * VECTOR_BYTES), 1), _MOST_DEPTH)
 
 
-def launch(
-    kernel: str,
-    programs: int,
-    arguments: tuple[Any, ...],
-    traffic: Traffic,
-    *,
-    num_warps: int,
-    bits: int,
-    tile: tuple[int, int],
-    trips: int = 1,
-    registers: int | None = None,
-    asserts: bool = False,
-) -> Launch:
-    """Among `arguments`, a plain integer is passed at each launch, and None is absent."""
+def launch(draft: Binary, programs: int, traffic: Traffic, trips: int = 1) -> Launch:
+    """The draft's signature holds values: an `At`, a `Const`, None if absent, or an integer to pass at each launch."""
     positions, integers = [], []
 
     def signature(value: Any) -> Any:
@@ -64,6 +54,6 @@ def launch(
         integers.append(value)
         return INTEGER
 
-    binary = Binary(kernel, num_warps, bits, tile, signature(arguments), registers, asserts).interned
+    binary = replace(draft, signature=signature(draft.signature)).interned
     bulk = ((traffic, None),)
     return Launch(binary, programs, tuple(positions), tuple(integers), traffic.read, traffic.written, bulk, trips)

@@ -18,16 +18,16 @@ from triton_ops.ops.index.plan.spaces import (
     vectorised,
     words_of,
 )
-from triton_ops.tiling.arguments import NO_CONVERSION
+from triton_ops.tiling.arguments import NO_CONVERSION, Const, constant
 from triton_ops.tiling.grids import size_class, thread_count
-from triton_ops.tiling.launch import Config, Const, Hardware, Launch, NamedKind, Plan, Schedule, constant
+from triton_ops.tiling.launch import Binary, Config, Hardware, Launch, NamedKind, Plan, Schedule, capability
 from triton_ops.tiling.layout import Layout, ceil_div
 
 
 def _has_instruction(source: Layout, target: Layout, hardware: Hardware) -> bool:
     """For a KV cache's conversion. That to e5m2 would saturate, where `copy_` gives infinity."""
-    is_recent = hardware.target.startswith("sm_") and int(hardware.target.removeprefix("sm_")) >= 89
-    return is_recent and target.dtype == "float8_e4m3fn" and source.dtype in ("bfloat16", "float16", "float32")
+    is_suited = target.dtype == "float8_e4m3fn" and source.dtype in ("bfloat16", "float16", "float32")
+    return is_suited and capability(hardware.target) >= 89
 
 
 class MoveRows(Plan):
@@ -93,13 +93,8 @@ class MoveRows(Plan):
         read = round(share * self.elements) * source.itemsize * self.has_source
         index_bytes = math.prod(index.shape) * index.itemsize if index else 0
         run = min(space.run, lanes * space.vector) * min(source.itemsize, target.itemsize)
-        return launch(
-            "move_rows",
-            ceil_div(space.vectors, lanes),
-            arguments,
-            Traffic(read + index_bytes, round(share * self.size_bytes), run),
-            num_warps=config.num_warps,
-            bits=bits,
-            tile=(lanes, vector),
-            asserts=self.mode in ("gather", "scatter"),
+        draft = Binary(
+            "move_rows", config.num_warps, bits, (lanes, vector), arguments, asserts=self.mode in ("gather", "scatter")
         )
+        traffic = Traffic(read + index_bytes, round(share * self.size_bytes), run)
+        return launch(draft, ceil_div(space.vectors, lanes), traffic)

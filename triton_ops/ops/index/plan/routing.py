@@ -8,7 +8,8 @@ from triton_ops.ops.index.arguments import Routed
 from triton_ops.ops.index.plan.keys import Untuned
 from triton_ops.ops.index.plan.launches import At, Traffic, launch
 from triton_ops.ops.index.plan.spaces import axes_of, bits_for, dividers_of, strides_in
-from triton_ops.tiling.launch import Const, Launch, Plan
+from triton_ops.tiling.arguments import Const
+from triton_ops.tiling.launch import Binary, Launch, Plan
 from triton_ops.tiling.layout import Layout, ceil_div
 
 _BLOCK, _GROUP, _WARPS = 128, 128, 4
@@ -31,9 +32,8 @@ def plan_routing(layouts: Sequence[Layout], num_experts: int, alignment: int) ->
 
     def step(kernel: str, programs: int, *arguments: Any, tile: tuple[int, int], read: int, written: int) -> Launch:
         traffic = Traffic(read, written, tile[1] * _COUNT_BYTES)
-        return launch(
-            kernel, programs, (*arguments, *map(Const, tile)), traffic, num_warps=_WARPS, bits=bits, tile=tile
-        )
+        draft = Binary(kernel, _WARPS, bits, tile, (*arguments, *map(Const, tile)))
+        return launch(draft, programs, traffic)
 
     recounts = blocks <= 2 or blocks * ceil_div(num_experts, _GROUP) <= _MOST_RECOUNTED
     place = step(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from triton_ops.ops.index.arguments import Divider, Rows
-from triton_ops.tiling.launch import Const
+from triton_ops.tiling.arguments import Const
 from triton_ops.tiling.layout import VECTOR_BYTES, Layout, as_real, division_constants, index_bits
 
 _WIDEST_WORD = 4

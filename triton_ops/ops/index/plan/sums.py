@@ -25,18 +25,9 @@ from triton_ops.ops.index.plan.spaces import (
     strides_in,
     vectorised,
 )
+from triton_ops.tiling.arguments import Const, constant
 from triton_ops.tiling.grids import size_class, thread_count
-from triton_ops.tiling.launch import (
-    SMALL_CALL_BYTES,
-    Config,
-    Const,
-    Hardware,
-    Launch,
-    NamedKind,
-    Plan,
-    Schedule,
-    constant,
-)
+from triton_ops.tiling.launch import SMALL_CALL_BYTES, Binary, Config, Hardware, Launch, NamedKind, Plan, Schedule
 from triton_ops.tiling.layout import VECTOR_BYTES, Layout, ceil_div, row_major_strides
 
 # A multiprocessor holds this many threads of this many registers, and each thread loads up to eight vectors at once.
@@ -222,18 +213,17 @@ class SumRuns(Plan):
             constant(Shape(lanes, vector, depth)),
             constant(numbers_of(data[0], terms.weights and terms.weights.layout, data[1], vector, hardware)),
         )
-        return launch(
+        draft = Binary(
             "sum_runs",
-            ceil_div(chunks * space.vectors, lanes),
+            config.num_warps,
+            bits,
+            (lanes * depth, vector),
             arguments,
-            self._traffic(terms, chunks * bool(following), space.run * data[1].itemsize),
-            num_warps=config.num_warps,
-            bits=bits,
-            tile=(lanes * depth, vector),
-            trips=length // depth,
             registers=_REGISTERS,
             asserts=terms.checks,
         )
+        traffic = self._traffic(terms, chunks * bool(following), space.run * data[1].itemsize)
+        return launch(draft, ceil_div(chunks * space.vectors, lanes), traffic, length // depth)
 
     def _traffic(self, terms: _Terms, chunks: int, run: int) -> Traffic:
         """The first launch is charged with every row of the result, and runs cross chunks only if some must repeat."""

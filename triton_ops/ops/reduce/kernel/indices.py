@@ -45,20 +45,6 @@ def earlier(place: tl.tensor, value: tl.tensor, its_place: tl.tensor, maximum: t
 
 
 @triton.jit
-def dealt(tile: tl.tensor, HELD: tl.constexpr) -> tl.tuple:
-    """HELD narrower tiles, at most 16. Each has one of every HELD neighbouring columns, which one thread holds."""
-    parts = (tile,)
-    for level in tl.static_range(1, 5):
-        if HELD >> level > 0:
-            evens, odds = (), ()
-            for position in tl.static_range(len(parts)):
-                even, odd = tl.split(tl.reshape(parts[position], (tile.shape[0], tile.shape[1] >> level, 2)))
-                evens, odds = evens + (even,), odds + (odd,)
-            parts = evens + odds
-    return parts
-
-
-@triton.jit
 def after_trip(
     place: tl.tensor,
     before: tl.tensor,

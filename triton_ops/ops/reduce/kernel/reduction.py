@@ -12,7 +12,7 @@ import triton.language as tl
 
 from triton_ops.ops.reduce.arguments import Labelling, Loop, Operation
 from triton_ops.ops.reduce.kernel.exponentials import exponential, finite, label_loss, rows_to_read
-from triton_ops.ops.reduce.kernel.indices import after_trip, attains, dealt, earlier, nowhere, place_of
+from triton_ops.ops.reduce.kernel.indices import after_trip, attains, earlier, nowhere, place_of
 from triton_ops.ops.reduce.kernel.trips import (
     find_stragglers,
     first_columns,
@@ -26,6 +26,7 @@ from triton_ops.tiling.arguments import Grid, Span, Walk
 from triton_ops.tiling.kernel.indexing import locate
 from triton_ops.tiling.kernel.numerics import count_true, decode, encode, quotient, row_maximum
 from triton_ops.tiling.kernel.pairs import COMPILED, decode_pairs, encode_pairs, extremum_of_pairs
+from triton_ops.tiling.kernel.shuffle import dealt
 from triton_ops.tiling.kernel.tiles import store_tile
 
 

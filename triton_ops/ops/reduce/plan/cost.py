@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from triton_ops.tiling import model
 from triton_ops.tiling.grids import Tile
-from triton_ops.tiling.launch import Hardware
+from triton_ops.tiling.launch import Hardware, capability
 from triton_ops.tiling.layout import SECTOR_BYTES, VECTOR_BYTES, ceil_div
 from triton_ops.tiling.operands import Pattern
 
@@ -127,7 +127,7 @@ class Costing:
             # Tiles that are a stride apart each have an address of their own, from the load until the store.
             addresses += 2 * tiling.depth
         self.registers = _PROGRAM_REGISTERS + work.registers + loaded + kept + addresses
-        if hardware.target.startswith("sm_") and int(hardware.target.removeprefix("sm_")) >= 100:
+        if capability(hardware.target) >= 100:
             self.registers += _BLACKWELL_REGISTERS
         resident = model.resident_programs(self.limits, tiling.num_warps, max(self.registers, _FEWEST_REGISTERS))
         self.resident = max(resident, 1)

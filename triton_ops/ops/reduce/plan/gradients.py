@@ -1,14 +1,24 @@
 """What the plans share that read x and a few values for each segment, and write a gradient of x's shape."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from triton_ops.ops.reduce.plan.cost import Work
+from triton_ops.ops.reduce.plan.cost import Tiling, Work
 from triton_ops.ops.reduce.plan.segments import Segments, segment_strides
-from triton_ops.ops.reduce.plan.tiles import Choice, choose
-from triton_ops.tiling.launch import Config, Hardware, Plan
+from triton_ops.ops.reduce.plan.tiles import (
+    GRID_SIGNATURE,
+    Choice,
+    bulk_access,
+    choose,
+    grid_integers,
+    loop_binary,
+    over_a_trip,
+)
+from triton_ops.tiling.arguments import ABSENT
+from triton_ops.tiling.grids import SINGLE
+from triton_ops.tiling.launch import Binary, Config, Hardware, Launch, Plan, once_a_kind
 from triton_ops.tiling.layout import SECTOR_BYTES, Layout, by_stride, index_bits, make_track
-from triton_ops.tiling.operands import Operand
+from triton_ops.tiling.operands import Operand, Pattern
 from triton_ops.tiling.tracks import distinct_count
 
 
@@ -40,6 +50,65 @@ def _patched(whole: _Patch, itemsize: int, elementwise: bool) -> _Patch:
         [*axes, len(shape)] if at in axes else axes,
         len(shape),
     )
+
+
+@once_a_kind
+def _code(
+    kernel: str, patterns: tuple[Any, ...], tiling: Tiling, bits: int, has_leftover: bool, labelling: Any, rule: Any
+) -> tuple[Binary, list[Any], list[Any]]:
+    """Also each tensor's access, and those of x and the result over a trip."""
+    x, *per_segment, x_grad = patterns
+    lead: Pattern = x or x_grad
+    load = bulk_access(lead, tiling)
+    # A thread that holds neighbouring rows takes their values as it takes x's.
+    widest = load.vector if lead.transposed else x.packing.group if x and x.packing and load.packed else 1
+    store = x_grad and (load if x_grad == lead else x_grad.access(*tiling.tile))
+    accesses = [load, *[each and each.access(tiling.tile.rows, SINGLE, widest=widest) for each in per_segment], store]
+    pairs = list(zip(patterns, accesses, strict=True))[: None if x_grad else -1]
+    signature = (
+        *[pattern.pointer(access) if pattern else ABSENT for pattern, access in pairs],
+        GRID_SIGNATURE,
+        *[pattern.walk(access) if pattern else ABSENT for pattern, access in pairs],
+        *labelling,
+    )
+    binary = loop_binary(kernel, lead, tiling, bits, has_leftover, signature, rule)
+    return binary, accesses, [each and over_a_trip(each, tiling) for each in (load, store)]
+
+
+class SegmentLoop(NamedTuple):
+    """How a launch goes along the segments."""
+
+    segments: Segments
+    tiling: Tiling
+    trips: int
+    bits: int
+
+    def launch(
+        self,
+        kernel: str,
+        rule: object,
+        operands: Sequence[Operand | None],
+        positions: tuple[int, ...],
+        moved: tuple[int, int],
+        labelling: tuple[object, ...] = (),
+        label_integers: Sequence[int] = (),
+    ) -> Launch:
+        """`operands` are x, the tensors with a value for each segment, and the result. Any may be None.
+
+        `moved` is the bytes read and written. `labelling` is the signature of a kernel's argument of that name.
+        """
+        segments, tiling, trips, bits = self
+        patterns, leftover = tuple([each and each.pattern for each in operands]), segments.leftover
+        binary, accesses, of_trip = _code(kernel, patterns, tiling, bits, leftover is not None, labelling, rule)
+        row_step, span = tiling.row_step(segments.run), trips * tiling.trip_columns
+        programs, *integers = grid_integers(segments.row_count, row_step, segments.length, span, bits)
+        known: dict[int, list[int]] = {}  # tensors that are laid out alike share an operand
+        for operand, access in zip(operands, accesses, strict=True):
+            if operand:
+                integers += known.get(id(operand)) or known.setdefault(id(operand), operand.integers(access, bits))
+        integers += label_integers if leftover is None else (leftover,)
+        bulk = tuple([pair for pair in zip((operands[0], operands[-1]), of_trip, strict=True) if pair[0]])
+        return Launch(binary, programs, positions, tuple(integers), *moved, bulk, trips)
 
 
 class GradientPlan(Plan):
@@ -74,10 +143,8 @@ class GradientPlan(Plan):
         previous = None
         for position, layout in enumerate(self.per_segment, 1):
             if layout != previous:
-                previous, operand = (
-                    layout,
-                    segments.per_segment(self.strides[position], layout.itemsize, layout.alignment),
-                )
+                previous = layout
+                operand = segments.per_segment(self.strides[position], layout.itemsize, layout.alignment)
             operands.append(operand)
         return operands
 

@@ -1,26 +1,16 @@
 """Plans that find where an extremum is, and that write a gradient there."""
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from triton_ops.ops.reduce.arguments import TieRule
-from triton_ops.ops.reduce.plan.cost import SegmentsKind, Tiling, Work
+from triton_ops.ops.reduce.plan.cost import SegmentsKind, Work
+from triton_ops.ops.reduce.plan.gradients import SegmentLoop
 from triton_ops.ops.reduce.plan.reduce import Reduction
 from triton_ops.ops.reduce.plan.segments import Segments, segment_strides, variant_of
-from triton_ops.ops.reduce.plan.tiles import (
-    GRID_SIGNATURE,
-    bulk_access,
-    choose,
-    grid_integers,
-    loop_binary,
-    over_a_trip,
-)
-from triton_ops.tiling.arguments import Access
-from triton_ops.tiling.grids import SINGLE
-from triton_ops.tiling.launch import ABSENT, CACHED_KINDS, Binary, Config, Hardware, Launch, Plan, Schedule
+from triton_ops.ops.reduce.plan.tiles import choose
+from triton_ops.tiling.launch import Config, Hardware, Plan, Schedule
 from triton_ops.tiling.layout import Axis, Layout, index_bits, make_track, row_major_strides
-from triton_ops.tiling.operands import Pattern
 from triton_ops.tiling.tracks import merged
 
 _WRITING = Work(3, 16, 1, 3, 0, combines=False)
@@ -44,33 +34,11 @@ class IndexedReduction(Reduction):
 
 class IndexGradientKind(NamedTuple):
     segments: SegmentsKind
-
-    @property
-    def family(self) -> str:
-        return "ties"
+    family: str = "ties"
 
     @property
     def variant(self) -> str:
         return f"indexed-{variant_of(self.segments)}"
-
-
-@functools.lru_cache(maxsize=CACHED_KINDS)
-def _code(
-    indices: Pattern, out_grad: Pattern, x_grad: Pattern, tiling: Tiling, bits: int
-) -> tuple[Binary, tuple[Access, Access, Access], Access]:
-    """Also the three accesses, and that of a trip's stores."""
-    store = bulk_access(x_grad, tiling)
-    index_load, gradient_load = (
-        each.access(tiling.tile.rows, SINGLE, widest=store.vector if x_grad.transposed else 1)
-        for each in (indices, out_grad)
-    )
-    signature = (
-        *(ABSENT, indices.pointer(index_load), out_grad.pointer(gradient_load), ABSENT, x_grad.pointer(store)),
-        GRID_SIGNATURE,
-        *(ABSENT, indices.walk(index_load), out_grad.walk(gradient_load), ABSENT, x_grad.walk(store)),
-    )
-    binary = loop_binary("tie_gradient", x_grad, tiling, bits, False, signature, TieRule(f"int{bits}", False, False))
-    return binary, (index_load, gradient_load, store), over_a_trip(store, tiling)
 
 
 class IndexGradientPlan(Plan):
@@ -92,14 +60,8 @@ class IndexGradientPlan(Plan):
         self.size_bytes, self.kind = segments.size_bytes, IndexGradientKind(segments.kind)
 
     def build(self, config: Config, hardware: Hardware) -> Schedule:
-        segments, operands = self.segments, self.operands
-        choice = choose(segments.kind, _WRITING, config, hardware)
-        tiling, bits = choice.tiling, index_bits(max([operand.largest_index for operand in operands]))
-        _, trips = segments.shared_out(choice, 0)
-        binary, accesses, trip = _code(*[operand.pattern for operand in operands], tiling, bits)
-        row_step, span = tiling.row_step(segments.run), trips * tiling.trip_columns
-        programs, *integers = grid_integers(segments.row_count, row_step, segments.length, span, bits)
-        for operand, access in zip(operands, accesses, strict=True):
-            integers += operand.integers(access, bits)
-        moved = self.bytes_read, self.size_bytes
-        return Schedule((Launch(binary, programs, (1, 0, 2), tuple(integers), *moved, ((segments.x, trip),), trips),))
+        (indices, out_grad, x_grad), choice = self.operands, choose(self.segments.kind, _WRITING, config, hardware)
+        bits = index_bits(max([operand.largest_index for operand in self.operands]))
+        loop = SegmentLoop(self.segments, choice.tiling, self.segments.shared_out(choice, 0)[1], bits)
+        rule, operands = TieRule(f"int{bits}", False, False), (None, indices, out_grad, None, x_grad)
+        return Schedule((loop.launch("tie_gradient", rule, operands, (1, 0, 2), (self.bytes_read, self.size_bytes)),))

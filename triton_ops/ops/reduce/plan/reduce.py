@@ -1,6 +1,5 @@
 """Plans for `reduce`: one launch, and more to combine the parts of split or widened segments."""
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,21 +15,9 @@ from triton_ops.ops.reduce.plan.tiles import (
     loop_binary,
     over_a_trip,
 )
-from triton_ops.tiling.arguments import Access
+from triton_ops.tiling.arguments import ABSENT, INTEGER, Access, Const, Pointer
 from triton_ops.tiling.grids import SINGLE, Edge, Tile
-from triton_ops.tiling.launch import (
-    ABSENT,
-    CACHED_KINDS,
-    INTEGER,
-    Binary,
-    Config,
-    Const,
-    Hardware,
-    Launch,
-    Plan,
-    Pointer,
-    Schedule,
-)
+from triton_ops.tiling.launch import Binary, Config, Hardware, Launch, Plan, Schedule, once_a_kind
 from triton_ops.tiling.layout import Layout, Track, ceil_div, index_bits, make_track
 from triton_ops.tiling.operands import Operand, Pattern, axes_integers, axes_signature
 from triton_ops.tiling.tracks import distinct_count, extent
@@ -56,10 +43,7 @@ class ReduceKind(NamedTuple):
     counted: bool
     indexed: bool = False
     soft: str = ""  # logsumexp or loss, if it is one
-
-    @property
-    def family(self) -> str:
-        return "reduce"
+    family: str = "reduce"
 
     @property
     def variant(self) -> str:
@@ -147,7 +131,7 @@ def exponential_cost(term: str) -> tuple[int, int]:
     return (40, 40) if term == "float64" else (3, 8)
 
 
-@functools.lru_cache(maxsize=CACHED_KINDS)
+@once_a_kind
 def _chosen(
     kind: SegmentsKind, names: tuple[str, str, str], counted: bool, indexed: bool, config: Config, hardware: Hardware
 ) -> tuple[Work, Choice]:
@@ -169,7 +153,7 @@ def _chosen(
     return work, choose(kind, work, config, hardware)
 
 
-@functools.lru_cache(maxsize=CACHED_KINDS)
+@once_a_kind
 def _code(
     names: tuple[str, str, str, str],
     source: Pattern,

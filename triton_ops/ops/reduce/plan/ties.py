@@ -1,37 +1,18 @@
 """Plans for `kernel.ties`: one launch if the ties are known or a segment fits in a program, else a count first."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from triton_ops.ops.reduce.arguments import TieRule
 from triton_ops.ops.reduce.plan.cost import SegmentsKind, Tiling, Work, launch_microseconds
-from triton_ops.ops.reduce.plan.gradients import GradientPlan
+from triton_ops.ops.reduce.plan.gradients import GradientPlan, SegmentLoop
 from triton_ops.ops.reduce.plan.reduce import COUNT_BYTES, HALF_DTYPES, Pass, Side
 from triton_ops.ops.reduce.plan.segments import Segments, variant_of
-from triton_ops.ops.reduce.plan.tiles import (
-    GRID_SIGNATURE,
-    Choice,
-    bulk_access,
-    choose,
-    grid_integers,
-    loop_binary,
-    over_a_trip,
-)
-from triton_ops.tiling.arguments import Access
-from triton_ops.tiling.grids import SINGLE
-from triton_ops.tiling.launch import (
-    ABSENT,
-    CACHED_KINDS,
-    Binary,
-    Config,
-    Hardware,
-    Launch,
-    Schedule,
-)
+from triton_ops.ops.reduce.plan.tiles import Choice, choose
+from triton_ops.tiling.launch import Config, Hardware, Launch, Schedule, once_a_kind
 from triton_ops.tiling.layout import Layout, ceil_div
-from triton_ops.tiling.operands import Operand, Pattern
+from triton_ops.tiling.operands import Operand
 
 # A program remembers its ties as one bit per tile, in an int32.
 _MOST_TILES = 32
@@ -46,10 +27,7 @@ class TiesKind(NamedTuple):
     pairs: bool
     unlike: bool  # the result is not laid out as x is
     crossed: bool  # nor does it run in the same direction
-
-    @property
-    def family(self) -> str:
-        return "ties"
+    family: str = "ties"
 
     @property
     def variant(self) -> str:
@@ -62,23 +40,13 @@ class _Works(NamedTuple):
     both: Choice | None  # in one launch, if that is possible and quicker
 
 
-@functools.lru_cache(maxsize=CACHED_KINDS)
+@once_a_kind
 def _works(kind: TiesKind, config: Config, hardware: Hardware) -> _Works:
-    segments, known, absolute, pairs, unlike, crossed = kind
+    segments, known, absolute, pairs, unlike, crossed, _ = kind
     widening, registers = segments.x.word_bytes < 4, max(segments.x.word_bytes // 4, 1)
     counting = Work(2 + widening, 10, 1, registers + 1, 4, pairs)
-    writing = Work(
-        2 + 2 * widening + 2 * absolute,
-        40,
-        0,
-        (3 + absolute) * registers,
-        0,
-        pairs,
-        combines=False,
-        writes=True,
-        unlike=unlike,
-        crossed=crossed,
-    )
+    writing = Work(2 + 2 * widening + 2 * absolute, 40, 0, (3 + absolute) * registers, 0, pairs)
+    writing = writing._replace(combines=False, writes=True, unlike=unlike, crossed=crossed)
     if known:
         return _Works(counting, writing, None)
     fused = writing._replace(
@@ -93,36 +61,6 @@ def _works(kind: TiesKind, config: Config, hardware: Hardware) -> _Works:
         return _Works(counting, writing, both)
     apart = sum(choose(segments, work, config, hardware).microseconds for work in (counting, writing))
     return _Works(counting, writing, both if both.microseconds <= apart + launch_microseconds(segments) else None)
-
-
-@functools.lru_cache(maxsize=CACHED_KINDS)
-def _code(
-    x: Pattern,
-    per_segment: tuple[Pattern | None, ...],
-    x_grad: Pattern | None,
-    rule: TieRule,
-    tiling: Tiling,
-    bits: int,
-    has_leftover: bool,
-) -> tuple[Binary, list[Access], list[Access]]:
-    """Also each present tensor's access, and those of a trip's bulk. Without `x_grad`, the kernel only counts."""
-    load = bulk_access(x, tiling)
-    # A thread that holds neighbouring rows takes their values as it takes x's.
-    widest = load.vector if x.transposed else x.packing.group if x.packing and load.packed else 1
-    accesses = [load, *[each and each.access(tiling.tile.rows, SINGLE, widest=widest) for each in per_segment]]
-    patterns = [x, *per_segment]
-    if x_grad:
-        patterns.append(x_grad)
-        accesses.append(load if x_grad == x else x_grad.access(*tiling.tile))
-    pairs = list(zip(patterns, accesses, strict=True))
-    signature = (
-        *[pattern.pointer(access) if pattern and access else ABSENT for pattern, access in pairs],
-        GRID_SIGNATURE,
-        *[pattern.walk(access) if pattern and access else ABSENT for pattern, access in pairs],
-    )
-    binary = loop_binary("tie_gradient" if x_grad else "count_ties", x, tiling, bits, has_leftover, signature, rule)
-    present = list(filter(None, accesses))
-    return binary, present, [over_a_trip(access, tiling) for access in ((load, present[-1]) if x_grad else (load,))]
 
 
 class TieGradientPlan(GradientPlan):
@@ -144,38 +82,16 @@ class TieGradientPlan(GradientPlan):
 
         `counts` is their position among the call's tensors.
         """
-        x, bits, rows, leftover = segments.x, self.bits, segments.row_count, segments.leftover
-        x_grad = None if len(per_segment) == 2 else self.x_grad if self.kind.unlike else x
-        patterns = tuple([operand and operand.pattern for operand in per_segment])
-        binary, accesses, of_trip = _code(
-            x.pattern, patterns, x_grad and x_grad.pattern, self.rule, tiling, bits, leftover is not None
-        )
-        span = trips * tiling.trip_columns
-        programs, *integers = grid_integers(rows, tiling.row_step(segments.run), segments.length, span, bits)
-        # The same operand with the same access, as x_grad and out_grad mostly are, takes the same integers.
-        of_x = x.integers(accesses[0], bits)
-        integers += of_x
-        previous = None
-        for position, operand in enumerate(per_segment, 1):
-            if operand:
-                if operand is not previous:
-                    previous, own = operand, operand.integers(accesses[position], bits)
-                integers += own
-        if x_grad:
-            integers += of_x if x_grad is x else x_grad.integers(accesses[-1], bits)
-        if leftover is not None:
-            integers.append(leftover)
-        segment_bytes = self.segments.row_count * x.pattern.word_bytes
+        x, rows, loop = segments.x, self.segments.row_count, SegmentLoop(segments, tiling, trips, self.bits)
         count_bytes = per_segment[-1].pattern.word_bytes if per_segment[-1] else 0
-        bulk = tuple(zip((x, x_grad), of_trip, strict=False))
-        positions: tuple[int, ...]
-        if x_grad:
-            positions = (0, 1, 2, counts, self.last) if count_bytes else (0, 1, 2, self.last)
-            read, written = 2 * segment_bytes + self.segments.row_count * count_bytes, self.segments.size_bytes
-        else:
-            positions, read = (0, 1, counts), segment_bytes
-            written = rows * ceil_div(segments.length, span) * count_bytes
-        return Launch(binary, programs, positions, tuple(integers), self.read_bytes + read, written, bulk, trips)
+        if len(per_segment) == 2:
+            written = segments.row_count * ceil_div(segments.length, trips * tiling.trip_columns) * count_bytes
+            moved = self.read_bytes + rows * x.pattern.word_bytes, written
+            return loop.launch("count_ties", self.rule, (x, *per_segment, None), (0, 1, counts), moved)
+        operands = x, *per_segment, self.x_grad if self.unlike else x
+        positions = (0, 1, 2, counts, self.last) if count_bytes else (0, 1, 2, self.last)
+        moved = self.read_bytes + rows * (2 * x.pattern.word_bytes + count_bytes), self.segments.size_bytes
+        return loop.launch("tie_gradient", self.rule, operands, positions, moved)
 
     def _counting(self, work: Work, config: Config, hardware: Hardware) -> tuple[Schedule, int]:
         """Leaves each segment's count in the first scratch buffer. Also returns the bytes of a count."""

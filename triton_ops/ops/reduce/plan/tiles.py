@@ -1,6 +1,5 @@
 """The tile of a kernel that loops along segments: the cheapest of a few shapes, chosen once for a kind of layout."""
 
-import functools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -15,9 +14,9 @@ from triton_ops.ops.reduce.plan.cost import (
     ceiling_microseconds,
     launch_microseconds,
 )
-from triton_ops.tiling.arguments import Access, Grid
+from triton_ops.tiling.arguments import ABSENT, INTEGER, Access, Grid, constant
 from triton_ops.tiling.grids import Edge, Tile, is_general, thread_count
-from triton_ops.tiling.launch import ABSENT, CACHED_KINDS, INTEGER, Binary, Config, Hardware, constant
+from triton_ops.tiling.launch import Binary, Config, Hardware, once_a_kind
 from triton_ops.tiling.layout import VECTOR_BYTES, ceil_div, division_constants
 from triton_ops.tiling.operands import Pattern
 
@@ -139,7 +138,7 @@ def _candidates(kind: SegmentsKind, work: Work, config: Config, threads: int, br
     return surcharges
 
 
-@functools.lru_cache(maxsize=CACHED_KINDS)
+@once_a_kind
 def choose(kind: SegmentsKind, work: Work, config: Config, hardware: Hardware) -> Choice:
     """The loop makes any tiling right for any size. If none is within `work.most_tiles`, the time is infinite."""
     x, threads = kind.x, thread_count(config, hardware)

@@ -10,10 +10,8 @@ import triton
 import triton.language as tl
 
 from triton_ops.tiling.arguments import Span
+from triton_ops.tiling.kernel.pairs import COMPILED
 from triton_ops.tiling.kernel.pointers import listed
-
-# The interpreter has no inline assembly, whatever target a launch was planned for.
-_COMPILED = tl.constexpr(not triton.knobs.runtime.interpret)
 
 
 class Readable(NamedTuple):
@@ -132,7 +130,7 @@ def load_window(
 @triton.jit
 def permute_bytes(low: tl.tensor, high: tl.tensor, selector: tl.tensor, NATIVE: tl.constexpr) -> tl.tensor:
     """Each of the selector's four hexadecimal digits picks one of the pair's eight bytes."""
-    if NATIVE and _COMPILED:
+    if NATIVE and COMPILED:
         operands = [low, high, tl.zeros_like(low) + selector]
         picked = tl.inline_asm_elementwise("prmt.b32 $0, $1, $2, $3;", "=r,r,r,r", operands, tl.uint32, True, 1)
     else:

@@ -3,7 +3,6 @@
 Each method offers what it can do for a transfer, with the tile that the speed model's arithmetic likes best.
 """
 
-import functools
 import math
 
 from triton_ops.ops.copy.arguments import Realign
@@ -12,9 +11,9 @@ from triton_ops.ops.copy.plan.realign.options import REGISTER_BYTES, Option, Str
 from triton_ops.ops.copy.plan.realign.periods import period_options
 from triton_ops.ops.copy.plan.realign.runs import run_options
 from triton_ops.ops.copy.plan.realign.transposes import transpose_options
-from triton_ops.tiling.arguments import Access, Piece, Span
+from triton_ops.tiling.arguments import INTEGER, Access, Const, Piece, Span, constant
 from triton_ops.tiling.grids import Edge, cover, grid_signature
-from triton_ops.tiling.launch import CACHED_KINDS, INTEGER, Binary, Config, Const, Hardware, Launch, constant
+from triton_ops.tiling.launch import Binary, Config, Hardware, Launch, once_a_kind
 from triton_ops.tiling.operands import Pattern
 from triton_ops.tiling.pieces import Sharing, pack, packed_signature
 from triton_ops.tiling.tracks import count, distinct_count, extent
@@ -30,7 +29,7 @@ def _row_step(how: Realign) -> int:
     return 1 if how.method == "periods" else how.rows
 
 
-@functools.lru_cache(maxsize=CACHED_KINDS)
+@once_a_kind
 def _binary(
     how: Realign,
     tile: tuple[int, int],

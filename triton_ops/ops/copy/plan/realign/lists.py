@@ -1,6 +1,5 @@
 """Plans for `regroup`: dense pieces whose short rows lie side by side in a dense whole."""
 
-import functools
 import math
 from itertools import accumulate
 
@@ -8,8 +7,9 @@ from triton_ops.ops.copy.arguments import Columns, Realign
 from triton_ops.ops.copy.plan.boxes import Transfer
 from triton_ops.ops.copy.plan.realign import options
 from triton_ops.ops.copy.plan.realign.options import REGISTER_BYTES, Design
+from triton_ops.tiling.arguments import INTEGER, Const, Pointer, constant
 from triton_ops.tiling.grids import SINGLE, cover, grid_signature, thread_count
-from triton_ops.tiling.launch import CACHED_KINDS, INTEGER, Binary, Config, Const, Hardware, Launch, Pointer, constant
+from triton_ops.tiling.launch import Binary, Config, Hardware, Launch, once_a_kind
 from triton_ops.tiling.layout import ceil_div, division_constants, index_bits, next_power_of_two
 from triton_ops.tiling.varying import per_piece
 
@@ -19,7 +19,7 @@ _REGISTER_INSTRUCTIONS, _PICK_INSTRUCTIONS, _PLACE_INSTRUCTIONS, _PIECE_INSTRUCT
 _MOST_INSTRUCTIONS = 120
 
 
-@functools.lru_cache(maxsize=CACHED_KINDS)
+@once_a_kind
 def _design(
     word_bytes: int, width: int, least: int, pieces: int, config: Config, hardware: Hardware
 ) -> tuple[Design, int] | None:
@@ -38,7 +38,7 @@ def _design(
     return best if best and best[0].instructions <= _MOST_INSTRUCTIONS else None
 
 
-@functools.lru_cache(maxsize=CACHED_KINDS)
+@once_a_kind
 def _binary(how: Realign, word_bytes: int, pieces: int, gather: bool, num_warps: int) -> Binary:
     pointer, part = Pointer(word_bytes, REGISTER_BYTES), Columns(INTEGER, INTEGER, INTEGER, INTEGER)
     signature = (pointer, (pointer,) * pieces, grid_signature(SINGLE), (part,) * pieces, part, *[INTEGER] * 3)

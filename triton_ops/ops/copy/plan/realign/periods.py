@@ -1,6 +1,5 @@
 """Plans for `kernel.realign.periods`: a short stretch is rearranged, and the next one alike, many times over."""
 
-import functools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from triton_ops.ops.copy.plan.boxes import Transfer
 from triton_ops.ops.copy.plan.realign import options
 from triton_ops.ops.copy.plan.realign.options import AXIS_INSTRUCTIONS, REGISTER_BYTES, Design, Option
 from triton_ops.tiling.grids import coarse, thread_count
-from triton_ops.tiling.launch import CACHED_KINDS, Config, Hardware
+from triton_ops.tiling.launch import Config, Hardware, once_a_kind
 from triton_ops.tiling.layout import SECTOR_BYTES
 from triton_ops.tiling.operands import make_operand
 from triton_ops.tiling.tracks import count, distinct_count, extent, fused_suffix, merged
@@ -30,7 +29,7 @@ class _Kind(NamedTuple):
     ragged: bool  # the target's rows end inside a register
 
 
-@functools.lru_cache(maxsize=CACHED_KINDS)
+@once_a_kind
 def _design(kind: _Kind, config: Config, hardware: Hardware) -> tuple[Design, int] | None:
     """With the periods in each row of the tile, which must fill whole registers on both sides."""
     words, threads = REGISTER_BYTES // kind.word_bytes, thread_count(config, hardware)

@@ -1,6 +1,5 @@
 """Plans for `kernel.realign.runs`: both sides run along the same axis, but do not line up."""
 
-import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ from triton_ops.ops.copy.plan.boxes import Transfer
 from triton_ops.ops.copy.plan.realign import options
 from triton_ops.ops.copy.plan.realign.options import AXIS_INSTRUCTIONS, Design, Option
 from triton_ops.tiling.grids import coarse, thread_count
-from triton_ops.tiling.launch import CACHED_KINDS, Config, Hardware
+from triton_ops.tiling.launch import Config, Hardware, once_a_kind
 from triton_ops.tiling.layout import VECTOR_BYTES, ceil_div
 from triton_ops.tiling.operands import Pattern, make_operand
 from triton_ops.tiling.tracks import count, fused_suffix, merged
@@ -34,7 +33,7 @@ class _Kind(NamedTuple):
     dense_target: bool  # its rows follow each other
 
 
-@functools.lru_cache(maxsize=CACHED_KINDS)
+@once_a_kind
 def _design(kind: _Kind, config: Config, hardware: Hardware) -> Design:
     source, target, threads = kind.source, kind.target, thread_count(config, hardware)
     vectors, row_bytes = options.tile_bytes(config, hardware) // VECTOR_BYTES, kind.column_count * source.word_bytes

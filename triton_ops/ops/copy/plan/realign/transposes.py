@@ -1,6 +1,5 @@
 """Plans for `kernel.realign.transposes`."""
 
-import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ from triton_ops.ops.copy.plan.boxes import Transfer
 from triton_ops.ops.copy.plan.realign import options
 from triton_ops.ops.copy.plan.realign.options import AXIS_INSTRUCTIONS, REGISTER_BYTES, Design, Option
 from triton_ops.tiling.grids import coarse, thread_count
-from triton_ops.tiling.launch import CACHED_KINDS, Config, Hardware
+from triton_ops.tiling.launch import Config, Hardware, once_a_kind
 from triton_ops.tiling.layout import VECTOR_BYTES, Track, by_stride, ceil_div, division_constants, next_power_of_two
 from triton_ops.tiling.operands import Pattern, make_operand
 from triton_ops.tiling.tracks import count, fused_suffix, merged
@@ -73,7 +72,7 @@ def _shapes(kind: _Kind, how: Realign, registers: int, threads: int, hardware: H
         yield options.judged(shaped, hardware, instructions, 2 * registers * REGISTER_BYTES * busy, *sides)
 
 
-@functools.lru_cache(maxsize=CACHED_KINDS)
+@once_a_kind
 def _design(kind: _Kind, config: Config, hardware: Hardware) -> Design:
     threads, words = thread_count(config, hardware), REGISTER_BYTES // kind.source.word_bytes
     source_bytes = 0 if kind.pitch else options.aligned_bytes(kind.source)
