@@ -3,9 +3,11 @@
 from typing import Any
 
 import sympy
+import torch
 from torch._inductor import ir, lowering
 from torch._inductor.codegen.cpp import CppScheduling
 from torch._inductor.dependencies import MemoryDep, WeakDep
+from torch._inductor.graph import GraphLowering
 from torch._inductor.scheduler import Scheduler, SchedulerNode
 from torch._inductor.virtualized import V
 from torch.utils._ordered_set import OrderedSet
@@ -13,6 +15,13 @@ from torch.utils._sympy.functions import FloorDiv
 
 from triton_ops._compat.inductor_ops import graphs_with_fused_calls
 from triton_ops._compat.late_imports import around
+
+_VIEWS_BY_POSITION = (torch.ops.aten.slice.Tensor, torch.ops.aten.select.int)
+
+
+def _under(node: Any) -> Any:
+    """The buffer that it shows, or the loop if that has none yet."""
+    return _under(node.data) if isinstance(node, ir.BaseView | ir.MutableBox) else node
 
 
 def _has_tail(buffer: Any) -> bool:
@@ -33,7 +42,7 @@ def _keep_the_tails_of_loops(original: Any, scheduling: Any, nodes: Any) -> Any:
 def _store_what_a_write_reads_first(original: Any, changed: Any, values: Any, *others: Any, **named: Any) -> Any:
     """Inductor works out values that read their destination before it writes them, unless they come through a view."""
     if V.graph in graphs_with_fused_calls and isinstance(values, ir.TensorBox):
-        if not set(values.get_read_names()).isdisjoint(changed.get_read_names()):
+        if {getattr(_under(changed), "name", None), *changed.get_read_names()} & set(values.get_read_names()):
             values.realize()
     return original(changed, values, *others, **named)
 
@@ -50,7 +59,7 @@ def _write_in_order_and_in_place(original: Any, kind: type, op: Any, /, *argumen
     given, copies = list(arguments), []
     for position in (position for position, formal in enumerate(op._schema.arguments) if formal.is_write):
         view, memory = given[position], ir.ExternKernel.realize_input(given[position])
-        if memory.get_name() in view.get_read_names():
+        if _under(memory) is _under(view):
             V.graph.mark_buffer_mutated(memory.get_name())
         else:
             given[position] = memory
@@ -59,6 +68,17 @@ def _write_in_order_and_in_place(original: Any, kind: type, op: Any, /, *argumen
     for view, memory in copies:
         lowering.mutate_to(view, memory)
     return result
+
+
+@around(GraphLowering, "call_function")
+def _fix_strides_before_a_view_by_data(original: Any, graph: Any, op: Any, arguments: Any, named: Any) -> Any:
+    """For a view at a position that a tensor holds, Inductor reads strides that it has yet to choose, or finds none."""
+    if op in _VIEWS_BY_POSITION and graph.current_node.meta.get("unbacked_bindings"):
+        x, memory = arguments[0], ir.ExternKernel.realize_input(arguments[0])
+        if _under(memory) is _under(x):  # or else it is a copy, in which a write would be lost
+            ir.as_storage_and_layout(memory, freeze=True)
+            arguments = (x if isinstance(memory, ir.StorageBox) else ir.TensorBox(memory), *arguments[1:])
+    return original(graph, op, arguments, named)
 
 
 @around(SchedulerNode, "recompute_size_and_body")

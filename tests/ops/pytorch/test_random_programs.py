@@ -111,3 +111,37 @@ def test_a_kept_call_reads_a_buffer_between_two_writes_to_it():
     program = Program(lines, ("dense", "transposed", "dense"), False, None, (Call(4, (29, 29, 0), 0, 0, 5.0),))
     ((call, outcome),) = outcomes_of("kernels", program)
     assert_equal(outcome, program.outcome(program.function(), call))
+
+
+UNSTORED = {
+    "is written after it is read": (
+        "T.copy_(a.narrow(0, p.item(), 1).t(), a.narrow(0, p.item(), 1).t())",
+        "a[i].unbind(-1)[2].masked_fill_(b[i].unbind(-1)[2] > 0, 1)",
+        "T.index_add((out := c.diagonal()), index(p, a), b.diagonal()[:2], alpha=v, out=out)",
+        "T.roll(c.narrow(0, p.item(), 1), i, 0, out=a.narrow(0, p.item(), 1))",
+        "T.copy_(b.unbind(-1)[2], a.unbind(-1)[2])",
+        "a[None].fill_(i)",
+    ),
+    "is written from itself": (
+        "c.split([1, 3], -1)[1][..., 1::2].fill_(i)",
+        "b.diagonal().masked_fill_(c.diagonal() > 0, 1)",
+        "T.copy_(c[:2], c.narrow(0, p.item(), 1))",
+        "T.copy_(a[1:], b[1:])",
+    ),
+    "is viewed at a position that a tensor holds": (
+        "T.roll((c[p.item()] - b[p.item()]), i, 0, out=b[p.item()])",
+        "T.tile((T.expand(a[1:][:1], a[1:].shape))[..., :2], [2], out=a[1:])",
+        "b.split([1, 3], -1)[1].copy_(T.flip(a.split([1, 3], -1)[1], 0))",
+        "T.contiguous(T.flatten(b)).add_(1)",
+        "T.tile(c.detach()[p.item()][..., :2], [2], out=b.detach()[p.item()])",
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", UNSTORED)
+def test_a_result_that_inductor_has_yet_to_store(name):
+    lines, layouts = (*UNSTORED[name], "return [a.sum()]"), ("transposed", "dense", "transposed")
+    program = Program(lines, layouts, False, True, (Call(5, (16, 29, 0), 1, 1, 3.0),))
+    ((call, outcome),) = outcomes_of("fusion", program)
+    assert_equal(outcome, program.outcome(program.function(), call))
