@@ -118,6 +118,14 @@ def decompose_before_functionalization(op: Any, decomposition: Callable[..., Any
     torch.library.register_torch_dispatch(op, FunctionalTensorMode, rule)
 
 
+@around_when_imported("torch", "_TorchCompileInductorWrapper.__call__", "the sign of a negative view in compiled code")
+def _keep_negative_views_from_inductor(original: Any, backend: Any, graph: Any, inputs: Any, **named: Any) -> Any:
+    """Its loops read and write an input's memory, and miss that a view such as `z.conj().imag` negates it."""
+    if any(isinstance(x, torch.Tensor) and x.is_neg() for x in inputs):
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+    return original(backend, graph, inputs, **named)
+
+
 @around_when_imported("torch._functorch.partitioners", "find_symbol_binding_fx_nodes", "gradients of dynamic slices")
 def _find_sizes_by_either_name(original: Any, graph: Any) -> Any:
     """Gives a compiled backward pass each symbolic size that the shapes of its saved tensors are made of.

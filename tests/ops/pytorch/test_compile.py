@@ -134,3 +134,22 @@ def test_dynamo_leaves_the_implementation_alone_in_code_that_it_skips():
     with kernels_run(1):
         assert_equal(torch.compile(lambda x: skipped(x), backend=counter)(x), x.amax(1))
     assert counter.frame_count == 0
+
+
+@pytest.mark.parametrize("backend", ["inductor", "phi_triton"])
+def test_a_negative_view_keeps_its_sign(backend):
+    def step(x, out, w):
+        triton_ops.copy_(out[1:], triton_ops.flip(x[1:], 0))
+        return triton_ops.amax(x * w, 1)
+
+    parts = randn(2, 4, 6, 2).round()
+
+    def outcome(function, is_negative):
+        z, w = torch.view_as_complex(parts.clone()), torch.tensor([2.0], device=DEVICE, requires_grad=True)
+        x, out = (z.conj() if is_negative else z).imag
+        result = function(x, out, w)
+        return result, z, torch.autograd.grad(result.sum(), w)
+
+    compiled = torch.compile(step, backend=backend, fullgraph=True)
+    for is_negative in (True, False, True):
+        assert_equal(outcome(compiled, is_negative), outcome(step, is_negative))
