@@ -39,12 +39,19 @@ def _keep_the_tails_of_loops(original: Any, scheduling: Any, nodes: Any) -> Any:
 
 
 @around(lowering, "mutate_to")
-def _store_what_a_write_reads_first(original: Any, changed: Any, values: Any, *others: Any, **named: Any) -> Any:
-    """Inductor works out values that read their destination before it writes them, unless they come through a view."""
+def _keep_old_values_for_their_readers(original: Any, changed: Any, values: Any, unsafe_alias: bool = False) -> Any:
+    """Inductor works out values that read their destination before it writes them, unless they come through a view.
+
+    And it overwrites a whole stored result by giving its name to the new values, which earlier views then read too.
+    """
     if V.graph in graphs_with_fused_calls and isinstance(values, ir.TensorBox):
         if {getattr(_under(changed), "name", None), *changed.get_read_names()} & set(values.get_read_names()):
             values.realize()
-    return original(changed, values, *others, **named)
+    if getattr(V.graph.current_node, "target", None) is torch.ops.aten.copy_.default:
+        if isinstance(changed.data, ir.StorageBox) and isinstance(_under(changed), ir.OperationBuffer):
+            ir.MutationLayoutSHOULDREMOVE.realize_into(values, changed.data, unsafe_alias)
+            return changed
+    return original(changed, values, unsafe_alias)
 
 
 @around(ir.FallbackKernel, "create")

@@ -145,3 +145,10 @@ def test_a_result_that_inductor_has_yet_to_store(name):
     program = Program(lines, layouts, False, True, (Call(5, (16, 29, 0), 1, 1, 3.0),))
     ((call, outcome),) = outcomes_of("fusion", program)
     assert_equal(outcome, program.outcome(program.function(), call))
+
+
+def test_a_view_of_a_kept_result_is_read_before_the_whole_is_overwritten():
+    lines = ("t = T.roll(a[p.item()], i, -1)", "T.copy_(t, T.roll(t[1], i, -1))", "return [a.sum(), t]")
+    program = Program(lines, ("dense",) * 3, False, None, (Call(4, (16, 29, 0), 2, 2, 3.0),))
+    ((call, outcome),) = outcomes_of("inductor", program)
+    assert_equal(outcome, program.outcome(program.function(), call))
