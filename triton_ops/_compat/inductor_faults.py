@@ -7,6 +7,7 @@ import torch
 from torch._inductor import ir, lowering
 from torch._inductor.codegen.cpp import CppScheduling
 from torch._inductor.dependencies import MemoryDep, WeakDep
+from torch._inductor.fx_passes import post_grad
 from torch._inductor.graph import GraphLowering
 from torch._inductor.scheduler import Scheduler, SchedulerNode
 from torch._inductor.virtualized import V
@@ -75,6 +76,19 @@ def _write_in_order_and_in_place(original: Any, kind: type, op: Any, /, *argumen
     for view, memory in copies:
         lowering.mutate_to(view, memory)
     return result
+
+
+@around(post_grad, "remove_noop_ops")
+def _keep_returned_copies_of_updated_inputs(original: Any, graph: Any) -> None:
+    """Inductor keeps a returned clone of an input, but not of the new values that it will put in an input's memory."""
+    stand_ins = []
+    for update in graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default):
+        with graph.inserting_before():
+            stand_ins.append(graph.placeholder("updated"))
+        stand_ins[-1].meta["val"] = update.all_input_nodes[-1].meta.get("val")
+    original(graph)
+    for node in stand_ins:
+        graph.erase_node(node)
 
 
 @around(GraphLowering, "call_function")
