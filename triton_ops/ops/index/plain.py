@@ -48,7 +48,7 @@ def flattened(rows: Tensor, index: Tensor, axis: int) -> tuple[Tensor, Tensor]:
 def added_up(rows: Tensor, index: Tensor, axis: int, size: int, skip_negative: bool) -> Tensor:
     """Unrounded. What is skipped goes to an extra row."""
     rows, index = flattened(widened(rows), index, axis)
-    index = index.masked_fill(index >= size, size + 1).masked_fill(index < 0, size + (not skip_negative))
+    index = index.masked_fill(index >= size, size + 1).masked_fill(index < 0, size if skip_negative else size + 1)
     sums = rows.new_zeros([*rows.shape[:axis], size + 1, *rows.shape[axis + 1 :]])
     return sums.index_add(axis, index, rows).narrow(axis, 0, size)
 
