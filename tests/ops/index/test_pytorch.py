@@ -111,6 +111,11 @@ def test_an_export_with_any_length_and_its_plain_form(name):
         assert_equal(program.run_decompositions(ops.export_decompositions()).module()(x), expected)
 
 
+def test_a_plain_sum_by_index_exports_with_any_number_of_rows():
+    """Not slow, so that the oldest PyTorch runs it, which cannot add a bool to a symbolic size."""
+    test_an_export_with_any_length_and_its_plain_form("index_select_grad")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("fuses", [False, True])
 def test_compiled_sums_never_become_atomics(fuses):
