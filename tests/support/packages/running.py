@@ -49,9 +49,10 @@ def compile_for_cuda(package, folder):
 
 
 @functools.cache
-def _program(ptx, row, threads, shared_bytes):
+def _program(ptx, row, rows, threads, shared_bytes):
     """For one row of a grid. Inductor's kernels have hints for the cache, and products that ptxas may fuse."""
-    ptx = re.sub(r"createpolicy.*?;", "", ptx.replace("%ctaid.y", str(row)))
+    ptx = ptx.replace("%ctaid.y", str(row)).replace("%nctaid.y", str(rows)).replace("%ctaid.z", "0")
+    ptx = re.sub(r"createpolicy.*?;", "", ptx)
     ptx = re.sub(r"\.L1::evict_\w+\.L2::cache_hint(.*\]), %rd\d+", r"\1", ptx)
     return Program(ptx.replace("mul.f", "mul.rn.f"), threads, shared_bytes)
 
@@ -97,7 +98,8 @@ class Model:
                 # Where Inductor works in place, the threads that repeat another's element load it and store nothing.
                 races = RaceDetector if name.startswith("phi_") else mock.Mock
                 for row in range(rows):
-                    _program(kernel.ptx, row, threads, shared_bytes).run(programs, [*values, 0, 0], storages, races)
+                    program = _program(kernel.ptx, row, rows, threads, shared_bytes)
+                    program.run(programs, [*values, 0, 0], storages, races)
         except Exception as error:
             self.error = error
         return self.error is None
