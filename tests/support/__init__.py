@@ -31,9 +31,11 @@ def kernels_run(count=None):
     assert names if count is None else len(names) == count, f"expected {expected} launches, got {names}"
 
 
+@contextlib.contextmanager
 def force_config(config):
     """A block in which every call, in any thread, has these block sizes."""
-    return mock.patch.object(launcher.active.runtime, "config", config)
+    with mock.patch.object(launcher.active.runtime, "config", config):
+        yield
 
 
 def clear_caches():
