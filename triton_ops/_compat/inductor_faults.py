@@ -16,6 +16,7 @@ from torch.utils._sympy.functions import FloorDiv
 
 from triton_ops._compat.inductor_ops import graphs_with_fused_calls
 from triton_ops._compat.late_imports import around
+from triton_ops._compat.mutations import may_be_done_in_place
 
 _VIEWS_BY_POSITION = (torch.ops.aten.slice.Tensor, torch.ops.aten.select.int)
 
@@ -78,15 +79,28 @@ def _write_in_order_and_in_place(original: Any, kind: type, op: Any, /, *argumen
     return result
 
 
+def _memory_of(node: Any) -> Any:
+    """The node in whose memory it may end up, as a view or as the result of an op done in place."""
+    while earlier := node.all_input_nodes if getattr(node.target, "is_view", False) else may_be_done_in_place(node):
+        node = earlier[0]
+    return node
+
+
 @around(post_grad, "remove_noop_ops")
 def _keep_returned_copies_of_updated_inputs(original: Any, graph: Any) -> None:
-    """Inductor keeps a returned clone of an input, but not of the new values that it will put in an input's memory."""
-    stand_ins = []
-    for update in graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default):
-        with graph.inserting_before():
-            stand_ins.append(graph.placeholder("updated"))
-        stand_ins[-1].meta["val"] = update.all_input_nodes[-1].meta.get("val")
+    """Inductor keeps a returned clone of an input, but not if either is written, and so returns the input's memory."""
+    updates = graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
+    if not updates:
+        return original(graph)
+    # While it decides, an input's new values pass for an input, and the memory of each result for a result.
+    with graph.inserting_before():
+        stand_ins = [graph.placeholder("updated") for _ in updates]
+    for node, update in zip(stand_ins, updates, strict=True):
+        node.meta["val"] = update.all_input_nodes[-1].meta.get("val")
+    output = graph.output_node()
+    output.args = ([each for node in output.all_input_nodes for each in (node, _memory_of(node))], *output.args)
     original(graph)
+    output.args = output.args[1:]
     for node in stand_ins:
         graph.erase_node(node)
 

@@ -154,8 +154,16 @@ def test_a_view_of_a_kept_result_is_read_before_the_whole_is_overwritten():
     assert_equal(outcome, program.outcome(program.function(), call))
 
 
-def test_a_returned_clone_of_an_updated_input_has_its_own_memory():
-    lines = ("b[:-1].mul_(2)", "return [a.sum(), T.reshape(b, [-1, 2, 2]).clone()]")
+@pytest.mark.parametrize(
+    "line",
+    [
+        "b[:-1].mul_(2); t = T.reshape(b, [-1, 2, 2]).clone()",
+        "t = b.clone(); t[0].add_(1); T.copy_(b, t)",
+        "t = b.clone(); t[index(p, a)] = c[:2]; b.copy_(t); t = t[1:]",
+    ],
+)
+def test_a_returned_clone_of_an_updated_input_has_its_own_memory(line):
+    lines = (line, "return [a.sum(), t]")
     program = Program(lines, ("dense",) * 3, False, None, (Call(4, (0, 4, 0), 0, 0, 3.0),))
     ((call, outcome),) = outcomes_of("inductor", program)
     assert_equal(outcome, program.outcome(program.function(), call))
