@@ -61,6 +61,11 @@ def outcomes_of(way, program):
     return WAYS[way][0](program)
 
 
+def assert_its_call_is_eagers(way, program):
+    ((call, outcome),) = outcomes_of(way, program)
+    assert_equal(outcome, program.outcome(program.function(), call))
+
+
 def skip_if_pytorch_cannot_compile(way, program):
     """Only an error is excused, and only if the compiler also raises one with none of our ops in the program."""
     plain = program._replace(ops=plain_ops)
@@ -96,8 +101,7 @@ def test_a_fused_slice_of_one_element_is_broadcast_though_its_size_is_dynamic():
         "return [loss]",
     )
     program = Program(lines, ("gaps between elements", "dense", "dense"), True, True, (Call(4, (0, 29, 4), 0, 2, 3.0),))
-    ((call, outcome),) = outcomes_of("inductor", program)
-    assert_equal(outcome, program.outcome(program.function(), call))
+    assert_its_call_is_eagers("inductor", program)
 
 
 def test_a_kept_call_reads_a_buffer_between_two_writes_to_it():
@@ -109,8 +113,7 @@ def test_a_kept_call_reads_a_buffer_between_two_writes_to_it():
         "return [loss]",
     )
     program = Program(lines, ("dense", "transposed", "dense"), False, None, (Call(4, (29, 29, 0), 0, 0, 5.0),))
-    ((call, outcome),) = outcomes_of("kernels", program)
-    assert_equal(outcome, program.outcome(program.function(), call))
+    assert_its_call_is_eagers("kernels", program)
 
 
 UNSTORED = {
@@ -143,15 +146,13 @@ UNSTORED = {
 def test_a_result_that_inductor_has_yet_to_store(name):
     lines, layouts = (*UNSTORED[name], "return [a.sum()]"), ("transposed", "dense", "transposed")
     program = Program(lines, layouts, False, True, (Call(5, (16, 29, 0), 1, 1, 3.0),))
-    ((call, outcome),) = outcomes_of("fusion", program)
-    assert_equal(outcome, program.outcome(program.function(), call))
+    assert_its_call_is_eagers("fusion", program)
 
 
 def test_a_view_of_a_kept_result_is_read_before_the_whole_is_overwritten():
     lines = ("t = T.roll(a[p.item()], i, -1)", "T.copy_(t, T.roll(t[1], i, -1))", "return [a.sum(), t]")
     program = Program(lines, ("dense",) * 3, False, None, (Call(4, (16, 29, 0), 2, 2, 3.0),))
-    ((call, outcome),) = outcomes_of("inductor", program)
-    assert_equal(outcome, program.outcome(program.function(), call))
+    assert_its_call_is_eagers("inductor", program)
 
 
 @pytest.mark.parametrize(
@@ -165,5 +166,4 @@ def test_a_view_of_a_kept_result_is_read_before_the_whole_is_overwritten():
 def test_a_returned_clone_of_an_updated_input_has_its_own_memory(line):
     lines = (line, "return [a.sum(), t]")
     program = Program(lines, ("dense",) * 3, False, None, (Call(4, (0, 4, 0), 0, 0, 3.0),))
-    ((call, outcome),) = outcomes_of("inductor", program)
-    assert_equal(outcome, program.outcome(program.function(), call))
+    assert_its_call_is_eagers("inductor", program)
